@@ -1,0 +1,209 @@
+//! The command line, and the policy layer that its flags make.
+
+use std::ffi::{OsStr, OsString};
+use std::num::NonZeroU64;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::binary::Digest;
+use crate::host::Caller;
+use crate::policy::format::{Limits, Seconds};
+use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
+
+/// Run commands in a small, fast, unprivileged Linux sandbox
+#[derive(Parser)]
+#[command(name = "safe-cli", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a command under a policy
+    #[command(after_help = EXEC_HELP)]
+    Exec(Box<Exec>),
+    /// Vet a command and print the digest that pins it
+    Pin {
+        /// A name on PATH, or a path
+        command: PathBuf,
+        /// Print a policy's "command" entry
+        #[arg(long)]
+        json: bool,
+    },
+    /// Try each layer of the sandbox on this host
+    Doctor {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Work with policy files
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+}
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Print the JSON Schema of a policy file
+    Schema,
+}
+
+const EXEC_HELP: &str = "\
+BYTES is a whole number, with K, M or G for powers of 1024.
+
+Exit status: the command's own; 128+N for signal N; 123 output cap; 124 deadline;
+125 refused or set-up failed; 126 not executable; 127 not found.
+
+Example: safe-cli exec --policy rust --write . -- cargo build";
+
+#[derive(Args)]
+pub struct Exec {
+    /// A policy file, or default, strict, git, python, node or rust; several add up
+    #[arg(long, value_name = "NAME|FILE")]
+    policy: Vec<PathBuf>,
+    /// Make a path visible, read-only
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Make a path visible and writable
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Mask a path, whatever grants it
+    #[arg(long, value_name = "PATH")]
+    deny: Vec<PathBuf>,
+    /// Pass a variable of yours, or set one
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Allow a system call or an @group
+    #[arg(long, value_name = "NAME")]
+    allow_syscall: Vec<String>,
+    /// Refuse the command unless it has this digest, as `safe-cli pin` prints it
+    #[arg(long, value_name = "HEX")]
+    sha256: Option<Digest>,
+    /// Start in this directory; that does not grant it
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<PathBuf>,
+    /// Let the command inherit this descriptor
+    #[arg(long, value_name = "N")]
+    pub keep_fd: Vec<RawFd>,
+    /// Afterwards, list the paths and system calls that the command lacked
+    #[arg(long)]
+    pub explain_denials: bool,
+    /// Write the outcome and what was enforced, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+
+    /// Kill every process after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Limits")]
+    timeout: Option<Seconds>,
+    /// Pass on this much of stdout, and kill every process if there is more
+    #[arg(long, value_name = "BYTES", value_parser = bytes, help_heading = "Limits")]
+    max_stdout: Option<u64>,
+    /// The same for stderr
+    #[arg(long, value_name = "BYTES", value_parser = bytes, help_heading = "Limits")]
+    max_stderr: Option<u64>,
+    /// CPU time of each process
+    #[arg(long, value_name = "SECONDS", help_heading = "Limits")]
+    cpu_time: Option<NonZeroU64>,
+    /// The largest file that can be written
+    #[arg(long, value_name = "BYTES", value_parser = bytes, help_heading = "Limits")]
+    max_file_size: Option<u64>,
+    /// Open files of each process
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_open_files: Option<NonZeroU64>,
+    /// Processes and threads alive at once
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_processes: Option<NonZeroU64>,
+    /// Size of each of the private /tmp, /dev/shm and home [default: 1G]
+    #[arg(long, value_name = "BYTES", value_parser = some_bytes, help_heading = "Limits")]
+    max_private: Option<NonZeroU64>,
+
+    /// The command and its arguments; a policy's own command if left out
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+impl Exec {
+    /// The named policies, or `default`, and then the flags as one more layer.
+    pub fn policy(&self, caller: &Caller) -> Result<Policy, policy::Error> {
+        let mut composer = Composer::new(caller);
+        for name in self
+            .policy
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(self.policy.is_empty().then_some(Path::new("default")))
+        {
+            composer.add(name, &Origin::Flag("--policy"))?;
+        }
+        let mut policy = composer.finish();
+
+        let lists = [
+            ("--read", &self.read, &mut policy.read),
+            ("--write", &self.write, &mut policy.write),
+            ("--deny", &self.deny, &mut policy.deny),
+        ];
+        for (flag, paths, rules) in lists {
+            let place = |path: &PathBuf| Place {
+                path: path.clone(),
+                optional: false,
+                relative: path.is_relative(),
+            };
+            rules.extend(paths.iter().map(|path| Origin::Flag(flag).rule(place(path))));
+        }
+        for text in &self.env {
+            let mut parts = text
+                .as_bytes()
+                .splitn(2, |&byte| byte == b'=')
+                .map(|part| OsStr::from_bytes(part).into());
+            let name = parts.next().unwrap_or_default();
+            let variable = match parts.next() {
+                Some(value) => Variable::Set(name, value),
+                None => Variable::Pass(name),
+            };
+            policy.add_variable(Origin::Flag("--env").rule(variable))?;
+        }
+        for name in &self.allow_syscall {
+            policy.syscalls.allow(Origin::Flag("--allow-syscall").rule(name.clone()))?;
+        }
+        policy.digests.extend(self.sha256.map(|digest| Origin::Flag("--sha256").rule(digest)));
+        policy.set_limits(Limits {
+            timeout_s: self.timeout,
+            max_stdout_bytes: self.max_stdout,
+            max_stderr_bytes: self.max_stderr,
+            cpu_time_s: self.cpu_time,
+            max_file_bytes: self.max_file_size,
+            max_open_files: self.max_open_files,
+            max_processes: self.max_processes,
+            max_private_bytes: self.max_private,
+        });
+        Ok(policy)
+    }
+}
+
+fn seconds(text: &str) -> Result<Seconds, &'static str> {
+    text.parse().unwrap_or(f64::NAN).try_into()
+}
+
+fn bytes(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) =
+        text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit {
+        "" => Some(0),
+        "K" | "k" | "KiB" => Some(10),
+        "M" | "MiB" => Some(20),
+        "G" | "GiB" => Some(30),
+        _ => None,
+    };
+    let size = number
+        .parse::<u64>()
+        .ok()
+        .zip(shift)
+        .and_then(|(number, shift)| number.checked_mul(1 << shift));
+    size.ok_or("a size is a whole number of bytes, or of K, M or G (powers of 1024)")
+}
+
+fn some_bytes(text: &str) -> Result<NonZeroU64, &'static str> {
+    NonZeroU64::new(bytes(text)?).ok_or("the size must be above 0")
+}

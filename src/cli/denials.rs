@@ -1,0 +1,75 @@
+//! Words for what a command lacked.
+
+use std::path::Path;
+
+use super::print::{quoted, say};
+use crate::observe::{Access, Denial, Remedy, Subject};
+use crate::report;
+
+/// Programs probe many system paths that they do without. The report has them all.
+const MAX_SYSTEM_PATHS: usize = 15;
+
+pub fn for_report(denial: &Denial) -> report::Denial {
+    let (path, syscall) = match &denial.subject {
+        Subject::UserPath(path) | Subject::SystemPath(path) => {
+            (Some(path.to_string_lossy().into()), None)
+        }
+        Subject::Syscall(name) => (None, Some(*name)),
+    };
+    report::Denial { access: denial.access, path, syscall, fix: fix(&denial.remedy) }
+}
+
+pub fn print(denials: &[Denial], incomplete: bool) {
+    let (system, others): (Vec<_>, Vec<_>) =
+        denials.iter().partition(|denial| matches!(denial.subject, Subject::SystemPath(_)));
+    if denials.is_empty() {
+        say("no denied path or system call was observed");
+    }
+    let groups = [
+        ("the command lacked:", others, usize::MAX),
+        ("it also tried these system paths, often harmlessly:", system, MAX_SYSTEM_PATHS),
+    ];
+    for (heading, group, most) in groups.into_iter().filter(|(_, group, _)| !group.is_empty()) {
+        say(heading);
+        for denial in group.iter().take(most) {
+            let report::Denial { access, path, syscall, fix } = for_report(denial);
+            say(format_args!(
+                "  {:<7} {}: {fix}",
+                verb(access),
+                path.as_deref().or(syscall).unwrap_or("")
+            ));
+        }
+        if group.len() > most {
+            say(format_args!("  and {} more, which --report lists", group.len() - most));
+        }
+    }
+    if incomplete {
+        say("more paths failed than could be kept, so the list is incomplete");
+    }
+}
+
+fn verb(access: Access) -> &'static str {
+    match access {
+        Access::Read => "read",
+        Access::Write | Access::Reshape => "write",
+        Access::Execute => "execute",
+        Access::Connect => "connect",
+        Access::Call => "syscall",
+    }
+}
+
+fn fix(remedy: &Remedy) -> String {
+    let line = |key, path: &Path| {
+        let path = serde_json::Value::from(path.to_string_lossy().replace("${", "$${"));
+        format!("\"filesystem\": {{\"{key}\": [{path}]}}")
+    };
+    match remedy {
+        Remedy::Read(path) => format!("--read {}", quoted(path)),
+        Remedy::Write(path) => format!("--write {}", quoted(path)),
+        Remedy::Execute(path) => line("execute", path),
+        Remedy::Connect(path) => line("connect", path),
+        Remedy::Syscall(name) => format!("--allow-syscall {name}"),
+        Remedy::Denied(origin) => format!("denied by {origin}"),
+        Remedy::Impossible => "no grant can allow this".into(),
+    }
+}

@@ -1,0 +1,18 @@
+//! Switches that take a layer out, so that tests can show what the others hold alone.
+//! Without the `test-hooks` feature they are constants.
+
+#[cfg(all(feature = "test-hooks", not(debug_assertions)))]
+compile_error!("`test-hooks` weakens the sandbox and cannot be part of a release build");
+
+fn setting(name: &str) -> Option<String> {
+    if cfg!(feature = "test-hooks") { std::env::var(name).ok() } else { None }
+}
+
+/// Whether `mounts` or `landlock` is taken out.
+pub fn without(layer: &str) -> bool {
+    setting("SAFE_CLI_TEST_WITHOUT").is_some_and(|value| value == layer)
+}
+
+pub fn landlock_abi_cap() -> Option<u8> {
+    setting("SAFE_CLI_TEST_LANDLOCK_ABI")?.parse().ok()
+}

@@ -1,0 +1,123 @@
+//! What this host and its caller look like: the user, their directories, and where paths lead.
+
+mod account;
+mod walk;
+
+pub use account::Account;
+pub use walk::{Link, Resolved};
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use walk::Walker;
+
+pub struct Caller {
+    pub account: Account,
+    /// As `$HOME` spells it.
+    pub home: PathBuf,
+    /// `None` when it has been deleted.
+    pub cwd: Option<PathBuf>,
+    /// `$HOME` and the account's home, with links resolved.
+    homes: Vec<PathBuf>,
+    walker: Walker,
+}
+
+impl Caller {
+    pub fn current() -> Self {
+        let account = Account::current();
+        let usable = |path: &PathBuf| path.is_absolute() && path.parent().is_some();
+        let mut named: Vec<_> =
+            directory_in("HOME").into_iter().chain(account.home.clone()).filter(usable).collect();
+        named.dedup();
+        let home = named.first().cloned().unwrap_or_else(|| "/home/sandbox".into());
+        let walker = Walker::default();
+        let resolve = |home: PathBuf| walker.resolve(&home).map_or(home, |found| found.path);
+        let homes = named.into_iter().map(resolve).collect();
+        Self { account, home, cwd: env::current_dir().ok(), homes, walker }
+    }
+
+    /// Follows `path`, from the current directory if it is relative.
+    pub fn resolve(&self, path: &Path) -> io::Result<Resolved> {
+        self.walker.resolve(&self.absolute(path)?)
+    }
+
+    pub fn existing(&self, path: &Path) -> Option<Resolved> {
+        self.resolve(path).ok().filter(|found| found.about.is_some())
+    }
+
+    pub fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        match &self.cwd {
+            _ if path.is_absolute() => Ok(path.into()),
+            Some(cwd) => Ok(cwd.join(path).components().collect()),
+            None => Err(io::Error::other("the current directory no longer exists")),
+        }
+    }
+
+    pub fn is_home_or_above(&self, resolved: &Path) -> bool {
+        resolved.parent().is_none() || self.homes.iter().any(|home| home.starts_with(resolved))
+    }
+
+    /// The directory that `variable` names, or else its usual place under home.
+    pub fn directory(&self, variable: &str, under_home: &str) -> PathBuf {
+        directory_in(variable).unwrap_or_else(|| self.home.join(under_home))
+    }
+
+    pub fn cache_directory(&self) -> PathBuf {
+        self.directory("XDG_CACHE_HOME", ".cache").join("safe-cli")
+    }
+
+    /// Where this run, or one with another environment, keeps safe-cli's config, pins and cache.
+    pub fn own_directories(&self) -> Vec<PathBuf> {
+        let usual = self.homes.iter().flat_map(|home| [home.join(".config"), home.join(".cache")]);
+        let chosen = ["XDG_CONFIG_HOME", "XDG_CACHE_HOME"].into_iter().filter_map(directory_in);
+        chosen.chain(usual).map(|base| base.join("safe-cli")).collect()
+    }
+
+    pub fn search_path(&self) -> OsString {
+        env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
+    }
+
+    pub fn search_directories<'a>(&'a self, list: &'a OsStr) -> impl Iterator<Item = PathBuf> + 'a {
+        env::split_paths(list).filter_map(|directory| self.absolute(&directory).ok())
+    }
+
+    /// Whether the kernel takes us for the machine's root, whatever a user namespace calls us.
+    pub fn is_real_root(&self) -> bool {
+        fs::metadata("/proc").map_or(true, |proc| proc.uid() == self.account.uid)
+    }
+}
+
+fn directory_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// Opens a regular file. Anything else in its place, such as a planted FIFO, is an error.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Reads a small settings file, which may be the work of an earlier sandbox.
+pub fn read_settings(path: &Path) -> io::Result<Vec<u8>> {
+    read_at_most(open_regular(path)?, 16 << 20)
+}
+
+pub fn read_at_most(file: File, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
+    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
+    }
+    Ok(bytes)
+}
+
+/// An error as people should read it, without the number that `std` appends.
+pub fn describe(error: &io::Error) -> String {
+    error
+        .raw_os_error()
+        .map_or_else(|| error.to_string(), |code| nix::Error::from_raw(code).desc().into())
+}

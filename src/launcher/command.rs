@@ -1,0 +1,73 @@
+//! The last steps before the command: limits, Landlock, seccomp, exec.
+
+use std::convert::Infallible;
+use std::ffi::CString;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::SigSet;
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, tcsetpgrp};
+
+use super::error::{Context, Error, Layer};
+use crate::plan::{Limits, Plan};
+use crate::{hooks, sys};
+
+/// Called by init once it has no capability left. Returns after the exec.
+pub(super) fn start(
+    plan: &Plan,
+    stdio: [BorrowedFd; 3],
+    terminal: Option<&OwnedFd>,
+    ruleset: OwnedFd,
+) -> Result<Pid, Error> {
+    let strings = || {
+        let env =
+            plan.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
+        nix::Result::Ok((
+            CString::new(plan.program.as_os_str().as_bytes()).map_err(|_| Errno::EINVAL)?,
+            sys::StringArray::new(plan.args.iter().map(|arg| arg.as_bytes().to_vec()))?,
+            sys::StringArray::new(env)?,
+        ))
+    };
+    let (program, args, env) = strings().during(Layer::Process, "passing the arguments")?;
+
+    let become_command = || -> Result<Infallible, Error> {
+        // With its parent in another group of the same session, the job can be stopped.
+        setpgid(Pid::from_raw(0), Pid::from_raw(0))
+            .and_then(|()| terminal.map_or(Ok(()), |terminal| tcsetpgrp(terminal, getpid())))
+            .and_then(|()| {
+                dup2_stdin(stdio[0]).and(dup2_stdout(stdio[1])).and(dup2_stderr(stdio[2]))
+            })
+            .during(Layer::Streams, "connecting the standard streams")?;
+        (1..=64).for_each(sys::reset_signal);
+        SigSet::empty().thread_set_mask().during(Layer::Process, "unblocking signals")?;
+        set_limits(&plan.limits).during(Layer::Limits, "setting the resource limits")?;
+        if !hooks::without("landlock") {
+            sys::enforce_landlock(&ruleset)
+                .during(Layer::Landlock, "enforcing the Landlock rules")?;
+        }
+        sys::install_filter(&plan.filter)
+            .during(Layer::Seccomp, "installing the seccomp filter")?;
+        Err(sys::execute(&program, &args, &env)).on(Layer::Execute, "starting", &plan.program)
+    };
+    let mut failure = None;
+    let pid = sys::spawn(&mut || failure = become_command().err());
+    failure.map_or(pid.during(Layer::Process, "starting a process"), Err)
+}
+
+fn set_limits(limits: &Limits) -> nix::Result<()> {
+    // A tighter limit of the caller's stays.
+    let lower = |resource, limit: Option<u64>, grace: u64| {
+        let Some(limit) = limit else { return Ok(()) };
+        let (_, hard) = getrlimit(resource)?;
+        setrlimit(resource, limit.min(hard), limit.saturating_add(grace).min(hard))
+    };
+    // SIGXCPU names the cause. A command that ignores it is killed a second later.
+    lower(Resource::RLIMIT_CPU, limits.cpu_seconds, 1)?;
+    lower(Resource::RLIMIT_FSIZE, limits.file_bytes, 0)?;
+    lower(Resource::RLIMIT_NOFILE, limits.open_files, 0)?;
+    // The kernel counts the tasks of this user namespace, and init is one.
+    lower(Resource::RLIMIT_NPROC, limits.processes.map(|count| count.saturating_add(1)), 0)?;
+    lower(Resource::RLIMIT_CORE, Some(0), 0)
+}

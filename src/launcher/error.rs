@@ -1,0 +1,72 @@
+//! Why a launch failed.
+
+use std::io;
+use std::path::Path;
+
+use nix::errno::Errno;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{step} failed: {}", cause.desc())]
+pub struct Error {
+    pub layer: Layer,
+    pub step: String,
+    pub cause: Errno,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Layer {
+    Process,
+    Namespaces,
+    /// Using the capabilities that a new user namespace should come with.
+    Capabilities,
+    Proc,
+    Mounts,
+    Landlock,
+    Seccomp,
+    Limits,
+    Streams,
+    Execute,
+}
+
+impl Layer {
+    pub(super) const ALL: [Self; 10] = {
+        use Layer::*;
+        [
+            Process,
+            Namespaces,
+            Capabilities,
+            Proc,
+            Mounts,
+            Landlock,
+            Seccomp,
+            Limits,
+            Streams,
+            Execute,
+        ]
+    };
+}
+
+pub(super) trait Context<T>: Sized {
+    fn errno(self) -> nix::Result<T>;
+
+    fn during(self, layer: Layer, step: &str) -> Result<T, Error> {
+        self.errno().map_err(|cause| Error { layer, step: step.into(), cause })
+    }
+
+    fn on(self, layer: Layer, step: &str, path: &Path) -> Result<T, Error> {
+        let step = || format!("{step} {}", path.display());
+        self.errno().map_err(|cause| Error { layer, step: step(), cause })
+    }
+}
+
+impl<T> Context<T> for nix::Result<T> {
+    fn errno(self) -> Self {
+        self
+    }
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn errno(self) -> nix::Result<T> {
+        self.map_err(|error| error.try_into().unwrap_or(Errno::EIO))
+    }
+}

@@ -1,0 +1,160 @@
+//! Pid 1 of the sandbox. When it exits, for whatever reason, the kernel kills all the rest.
+
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::{Mode, umask};
+use nix::sys::time::TimeValLike;
+use nix::unistd::{Gid, Pid, Uid, chdir, sethostname, setsid};
+use std::os::unix::process::ExitStatusExt;
+
+use super::error::{Context, Error, Layer};
+use super::landlock::Rules;
+use super::message::{Channel, Message};
+use super::streams::Inside;
+use super::{Usage, command, network, root};
+use crate::plan::{HOSTNAME, Plan};
+use crate::sys;
+
+pub(super) fn run(
+    plan: &Plan,
+    ids: (Uid, Gid),
+    mut streams: Inside,
+    channel: Channel,
+    observed: bool,
+) {
+    let mut terminal_changed = false;
+    let result = start(plan, ids, &mut streams, &channel, observed).and_then(|command| {
+        serve(command, &channel, &mut terminal_changed).during(Layer::Process, "waiting in init")
+    });
+    kill_all();
+    match result {
+        Ok(Some(status)) => {
+            let input_offset = streams.input_offset();
+            channel.send(Message::Ended { status, usage: usage(), input_offset });
+        }
+        Ok(None) if terminal_changed => streams.restore_terminal(),
+        Ok(None) => {}
+        Err(error) => channel.send(Message::Failed(error)),
+    }
+}
+
+fn start(
+    plan: &Plan,
+    ids: (Uid, Gid),
+    streams: &mut Inside,
+    channel: &Channel,
+    observed: bool,
+) -> Result<Pid, Error> {
+    // The supervisor's death closes the channel, however early it comes. The signal also ends an
+    // init that is stuck in a mount, but would leave nobody to restore a terminal.
+    if !streams.has_terminal() {
+        prctl::set_pdeathsig(Signal::SIGKILL).during(Layer::Process, "following the supervisor")?;
+    }
+    let mut keep = [&[0, 1, 2, channel.0.as_raw_fd()], &plan.keep_fds[..]].concat();
+    keep.extend(streams.descriptors());
+    sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
+    setsid().during(Layer::Process, "starting a session")?;
+
+    map_user(ids)?;
+
+    let mut rules = network::enter_during(plan.loopback, || {
+        sethostname(HOSTNAME).during(Layer::Capabilities, "setting the host name")?;
+        let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
+            .during(Layer::Landlock, "creating a Landlock ruleset")?;
+        streams.reopen_input()?;
+        let callers_mask = umask(Mode::empty());
+        root::enter(plan, &mut rules)?;
+        umask(callers_mask);
+        Ok(rules)
+    })?;
+    streams.grant_reopening(plan, &mut rules).during(Layer::Landlock, "granting open files")?;
+    let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
+    let pty = streams.open_pty(channel).during(Layer::Streams, "opening a terminal")?;
+
+    if observed && !matches!(channel.receive(), Some(Message::Proceed)) {
+        return Err(Errno::ECANCELED).during(Layer::Process, "waiting for the observer");
+    }
+    // Init's memory is a copy of the caller's environment, and must be closed to the command.
+    prctl::set_dumpable(false)
+        .and_then(|()| prctl::set_no_new_privs())
+        .and_then(|()| sys::drop_capabilities())
+        .during(Layer::Process, "dropping privileges")?;
+    chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
+
+    let stdio = streams.stdio(pty.as_ref()).during(Layer::Streams, "choosing the streams")?;
+    let command = command::start(plan, stdio, pty.as_ref(), ruleset)?;
+    streams.close_pipes();
+    Ok(command)
+}
+
+/// The user keeps their own ids, and no other exists inside.
+pub fn map_user((uid, gid): (Uid, Gid)) -> Result<(), Error> {
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))
+        .and_then(|()| fs::write("/proc/self/setgroups", "deny"))
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
+        .during(Layer::Capabilities, "mapping the user")
+}
+
+/// Reaps and forwards signals until the command ends. `None` if the supervisor dies first.
+fn serve(
+    command: Pid,
+    channel: &Channel,
+    terminal_changed: &mut bool,
+) -> nix::Result<Option<ExitStatus>> {
+    let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK)?;
+    loop {
+        let mut ready =
+            [channel.0.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut ready, PollTimeout::NONE) {
+            Err(Errno::EINTR) => continue,
+            polled => polled?,
+        };
+        if ready[0].any() != Some(false) {
+            // A process that has just ended cannot be signalled, which is no error.
+            let _ = match channel.receive() {
+                Some(Message::Signal { signal, to_group: true }) => {
+                    killpg(command, signal).or_else(|_| kill(command, signal))
+                }
+                Some(Message::Signal { signal, .. }) => kill(command, signal),
+                Some(Message::KillAll) => kill(Pid::from_raw(-1), Signal::SIGKILL),
+                Some(Message::TerminalChanged(changed)) => {
+                    *terminal_changed = changed;
+                    Ok(())
+                }
+                _ => return Ok(None),
+            };
+        }
+        children.read_signal()?;
+        while let Some((pid, status)) = sys::wait(-1, libc::WNOHANG | libc::WUNTRACED)? {
+            match status.stopped_signal() {
+                _ if pid != command => {}
+                Some(_) => channel.send(Message::Stopped),
+                None => return Ok(Some(status)),
+            }
+        }
+    }
+}
+
+/// Returns when init is alone. Every process of the namespace descends from it.
+fn kill_all() {
+    if sys::wait(-1, libc::WNOHANG).is_ok() {
+        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+        while sys::wait(-1, 0).is_ok() {}
+    }
+}
+
+fn usage() -> Usage {
+    let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return Usage::default() };
+    let [user, system] = [usage.user_time(), usage.system_time()]
+        .map(|time| Duration::from_micros(time.num_microseconds() as u64));
+    Usage { user, system, peak_rss_bytes: usage.max_rss() as u64 * 1024 }
+}

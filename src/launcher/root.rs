@@ -1,0 +1,156 @@
+//! The mount view: an empty root that holds the Plan's nodes and nothing else.
+//! Runs in init, which has every capability in the new user namespace.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
+use nix::unistd::{UnlinkatFlags, fchdir, pivot_root, symlinkat, unlinkat};
+
+use super::error::{Context, Error, Layer};
+use super::landlock::Rules;
+use crate::plan::{Execute, Host, Kind, Mask, Node, Plan, Stamp};
+use crate::{hooks, sys};
+
+const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC;
+const MASK_SOURCE: &str = ".mask";
+
+/// Builds the root and enters it, granting each node in `rules` by the descriptor that it mounts.
+pub(super) fn enter(plan: &Plan, rules: &mut Rules) -> Result<(), Error> {
+    if hooks::without("mounts") {
+        return grant_in_place(plan, rules);
+    }
+    // What the host mounts later must not appear inside, where nothing would make it read-only.
+    mount::<str, _, str, str>(None, "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
+        .during(Layer::Capabilities, "making the mounts private")?;
+    // Stacked on the old root, it hides nothing: absolute paths still start beneath it.
+    let root = tmpfs("755", INERT)
+        .and_then(|root| sys::attach_mount(&root, AT_FDCWD, Path::new("/")).and(Ok(root)))
+        .during(Layer::Capabilities, "mounting the new root")?;
+    rules.grant(&root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
+
+    let mut to_seal = Vec::new();
+    for node in &plan.nodes {
+        let layer =
+            if matches!(node.kind, Kind::Proc { .. }) { Layer::Proc } else { Layer::Mounts };
+        if let Some(placed) = place(plan, &root, node).on(layer, "mounting", &node.path)? {
+            rules.grant(&placed, &node.kind).on(Layer::Landlock, "granting", &node.path)?;
+            to_seal.extend((node.kind == Kind::Empty).then_some(placed));
+        }
+    }
+    for mount in to_seal.iter().chain([&root]) {
+        sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false).during(Layer::Mounts, "sealing /")?;
+    }
+    fchdir(&root)
+        .and_then(|()| pivot_root(".", "."))
+        .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
+        .during(Layer::Mounts, "entering the new root")
+}
+
+fn place(plan: &Plan, root: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd>> {
+    let path = node.path.strip_prefix("/").map_err(|_| Errno::EINVAL)?;
+    let directory_mode = Mode::from_bits_truncate(0o755);
+    let (mount, directory) = match &node.kind {
+        Kind::Directory => return mkdirat(root, path, directory_mode).and(Ok(None)),
+        Kind::Link(target) => return symlinkat(target, root, path).and(Ok(None)),
+        Kind::File(contents) => {
+            let mut file = create(root, path, 0o644)?;
+            return file.write_all(contents).errno().and(Ok(Some(file.into())));
+        }
+        Kind::Host(host) => (bind(&node.path, host)?, host.directory),
+        Kind::Private { execute } => (private(plan.limits.private_bytes, *execute)?, true),
+        Kind::Empty => (tmpfs("755", INERT)?, true),
+        Kind::Proc { writable } => {
+            // Hides init, whose command line is the caller's.
+            let hide = [(c"hidepid", "ptraceable")];
+            (sys::new_mount(c"proc", &hide, INERT | unless(*writable, MOUNT_ATTR_RDONLY))?, true)
+        }
+        Kind::Terminals => {
+            let options = [(c"ptmxmode", "666"), (c"mode", "600"), (c"max", "256")];
+            (sys::new_mount(c"devpts", &options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)?, true)
+        }
+        Kind::Mask(Mask::Directory) => (tmpfs("0", INERT | MOUNT_ATTR_RDONLY)?, true),
+        Kind::Mask(mask) => (file_mask(root, mask)?, false),
+    };
+    if node.create {
+        // The way there is all ours and brand new, so it holds no link.
+        match directory {
+            true => mkdirat(root, path, directory_mode)?,
+            false => mknodat(root, path, SFlag::S_IFREG, Mode::empty(), 0)?,
+        }
+        sys::attach_mount(&mount, root, path)?;
+    } else {
+        sys::attach_mount(&mount, locate(root, path)?, Path::new(""))?;
+    }
+    if matches!(node.kind, Kind::Mask(_)) && !directory {
+        unlinkat(root, MASK_SOURCE, UnlinkatFlags::NoRemoveDir)?;
+    }
+    Ok(Some(mount))
+}
+
+/// A detached mount of the very file that the Plan was made from. ESTALE if it has been replaced.
+pub(super) fn bind(path: &Path, host: &Host) -> nix::Result<OwnedFd> {
+    let source = File::from(locate(AT_FDCWD, path)?);
+    let found = Stamp::from(&source.metadata().errno()?);
+    if found.id != host.stamp.id || host.pinned && found != host.stamp {
+        return Err(Errno::ESTALE);
+    }
+    // A device can be written through a read-only mount, which keeps its owner from `chmod`.
+    let attributes = MOUNT_ATTR_NOSUID
+        | unless(host.write && !host.devices, MOUNT_ATTR_RDONLY)
+        | unless(host.devices, MOUNT_ATTR_NODEV)
+        | unless(host.execute != Execute::No, MOUNT_ATTR_NOEXEC);
+    let mount = sys::clone_mount(source)?;
+    sys::restrict_mount(&mount, attributes, true).and(Ok(mount))
+}
+
+fn private(bytes: u64, execute: bool) -> nix::Result<OwnedFd> {
+    // Empty files take kernel memory too, so their number is bounded with the size.
+    let (size, inodes) = (bytes.to_string(), (bytes / 1024 + 4096).to_string());
+    let options = [(c"mode", "700"), (c"size", &*size), (c"nr_inodes", &*inodes)];
+    let attributes = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | unless(execute, MOUNT_ATTR_NOEXEC);
+    sys::new_mount(c"tmpfs", &options, attributes)
+}
+
+fn file_mask(root: &OwnedFd, mask: &Mask) -> nix::Result<OwnedFd> {
+    let mode = if let Mask::Zeros { mode, .. } = mask { *mode } else { 0 };
+    let file = create(root, Path::new(MASK_SOURCE), mode)?;
+    if let Mask::Zeros { size, modified, .. } = *mask {
+        file.set_len(size).and_then(|()| file.set_modified(modified)).errno()?;
+    }
+    let mount = sys::clone_mount(file)?;
+    sys::restrict_mount(&mount, INERT | MOUNT_ATTR_RDONLY, false).and(Ok(mount))
+}
+
+fn tmpfs(mode: &str, attributes: u64) -> nix::Result<OwnedFd> {
+    sys::new_mount(c"tmpfs", &[(c"mode", mode)], attributes)
+}
+
+fn create(root: &OwnedFd, path: &Path, mode: u32) -> nix::Result<File> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    openat(root, path, flags, Mode::from_bits_truncate(mode)).map(File::from)
+}
+
+/// The Plan's paths lead through no link, so one that has appeared since is an error.
+fn locate(start: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC);
+    openat2(start, path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
+}
+
+fn unless(granted: bool, attribute: u64) -> u64 {
+    if granted { 0 } else { attribute }
+}
+
+/// For test builds: the grants in Landlock alone, on the host's own tree.
+fn grant_in_place(plan: &Plan, rules: &mut Rules) -> Result<(), Error> {
+    plan.nodes.iter().filter(|node| matches!(node.kind, Kind::Host(_))).try_for_each(|node| {
+        let granted = locate(AT_FDCWD, &node.path).and_then(|place| rules.grant(place, &node.kind));
+        granted.on(Layer::Landlock, "granting", &node.path)
+    })
+}

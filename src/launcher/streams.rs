@@ -1,0 +1,212 @@
+//! Chooses what stands in for each of the caller's standard streams. The command gets none of them
+//! as it is, since a descriptor lets its holder `chmod` the file, or reopen a pipe from the far end.
+
+use std::fs::{self, File, Metadata};
+use std::io::{IsTerminal, stderr, stdin, stdout};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
+use nix::sys::stat::Mode;
+use nix::sys::termios::{SetArg, tcsetattr};
+use nix::unistd::{Whence, lseek, pipe2};
+
+use super::error::{Context, Error, Layer};
+use super::feed::{Feed, Source};
+use super::landlock::Rules;
+use super::message::{Channel, Message};
+use super::relay::Relay;
+use super::terminal::{Setup, Terminal};
+use super::{Stream, root};
+use crate::plan::{Execute, Host, Plan, Stamp};
+use crate::sys;
+
+/// The supervisor's ends.
+pub(super) struct Outside {
+    pub feed: Option<Feed>,
+    pub relays: Vec<Relay>,
+    pub terminal: Option<Terminal>,
+    pub joined: bool,
+}
+
+/// Init's ends.
+pub(super) struct Inside {
+    ends: [End; 3],
+    terminal: Option<(File, Setup)>,
+}
+
+enum End {
+    Terminal,
+    Pipe(OwnedFd),
+    /// A file or device to reopen through a read-only mount, which keeps it seekable.
+    Reopen(PathBuf, Host),
+    File(OwnedFd),
+    Stdout,
+    Closed,
+}
+
+pub(super) fn prepare(plan: &Plan) -> Result<(Outside, Inside), Error> {
+    choose(plan).during(Layer::Streams, "preparing the standard streams")
+}
+
+fn choose(plan: &Plan) -> std::io::Result<(Outside, Inside)> {
+    let own = |fd: BorrowedFd| fd.try_clone_to_owned().map(File::from);
+    let files = [own(stdin().as_fd())?, own(stdout().as_fd())?, own(stderr().as_fd())?];
+    let about = [files[0].metadata()?, files[1].metadata()?, files[2].metadata()?];
+    let same =
+        |one: usize, other: usize| Stamp::from(&about[one]).id == Stamp::from(&about[other]).id;
+    let device = |index: usize| about[index].file_type().is_char_device();
+
+    let first = (0..3).find(|&index| device(index) && files[index].is_terminal());
+    let on_terminal = [0, 1, 2].map(|index| first.is_some_and(|first| same(first, index)));
+    // Only one pipe can keep two streams in order. It is held to the lower cap, so none is passed.
+    let joined = same(1, 2) && (on_terminal[1] || !device(1));
+    let (mut stdout_cap, stderr_cap) = (plan.limits.stdout_bytes, plan.limits.stderr_bytes);
+    if joined {
+        stdout_cap = stdout_cap.into_iter().chain(stderr_cap).min();
+    }
+    let outputs = [(1, Stream::Stdout, stdout_cap), (2, Stream::Stderr, stderr_cap)];
+
+    let mut outside = Outside { feed: None, relays: Vec::new(), terminal: None, joined };
+    let mut inside = Inside { ends: [End::Terminal, End::Terminal, End::Terminal], terminal: None };
+    if let Some(first) = first {
+        let (index, stream, cap) = outputs[usize::from(!on_terminal[1])];
+        let screen = files[if on_terminal[index] { index } else { first }].try_clone()?;
+        let terminal = Terminal::new(&files[first], on_terminal, Relay::new(stream, screen, cap)?)?;
+        inside.terminal = Some((files[first].try_clone()?, terminal.setup()));
+        outside.terminal = Some(terminal);
+    }
+    for (index, stream, cap) in outputs.into_iter().filter(|(index, ..)| !on_terminal[*index]) {
+        inside.ends[index] = if joined && stream == Stream::Stderr {
+            End::Stdout
+        } else {
+            let (from, to) = pipe2(OFlag::O_CLOEXEC)?;
+            outside.relays.push(Relay::new(stream, files[index].try_clone()?, cap)?.reading(from));
+            End::Pipe(to)
+        };
+    }
+    if !on_terminal[0] {
+        let [input, ..] = files;
+        (inside.ends[0], outside.feed) = choose_input(input, &about[0])?;
+    }
+    Ok((outside, inside))
+}
+
+fn choose_input(input: File, about: &Metadata) -> std::io::Result<(End, Option<Feed>)> {
+    let kind = about.file_type();
+    let source = if kind.is_fifo() {
+        Source::Pipe
+    } else if kind.is_socket() {
+        Source::Socket
+    } else if kind.is_dir() {
+        return Err(Errno::EISDIR.into());
+    } else if kind.is_file() && about.nlink() == 0 {
+        // A here-document or the like. With no name, it is nobody's to protect.
+        return Ok((End::File(input.into()), None));
+    } else {
+        let stamp = Stamp::from(about);
+        let reopens = |path: &PathBuf| {
+            let again = File::open(path).and_then(|file| file.metadata());
+            again.is_ok_and(|found| Stamp::from(&found).id == stamp.id)
+        };
+        let readable = access_mode(&input)? != OFlag::O_WRONLY;
+        match fs::read_link("/proc/self/fd/0").ok().filter(|path| readable && reopens(path)) {
+            Some(path) => {
+                let (devices, execute) = (!kind.is_file(), Execute::No);
+                let (pinned, directory, write, connect) = (false, false, false, false);
+                let host = Host { stamp, pinned, directory, devices, write, connect, execute };
+                return Ok((End::Reopen(path, host), None));
+            }
+            None => Source::File,
+        }
+    };
+    let (from, to) = pipe2(OFlag::O_CLOEXEC)?;
+    Ok((End::Pipe(from), Some(Feed::new(input, source, to)?)))
+}
+
+fn access_mode(file: impl AsFd) -> nix::Result<OFlag> {
+    Ok(OFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GETFL)?) & OFlag::O_ACCMODE)
+}
+
+impl Inside {
+    pub fn has_terminal(&self) -> bool {
+        self.terminal.is_some()
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        let ends = self.ends.iter().filter_map(|end| match end {
+            End::Pipe(fd) | End::File(fd) => Some(fd.as_raw_fd()),
+            _ => None,
+        });
+        ends.chain(self.terminal.iter().map(|(file, _)| file.as_raw_fd()))
+    }
+
+    /// Needs the host's tree, so it comes before the new root.
+    pub fn reopen_input(&mut self) -> Result<(), Error> {
+        let End::Reopen(path, host) = &self.ends[0] else { return Ok(()) };
+        let file = root::bind(path, host).and_then(|mount| {
+            let flags = OFlag::O_RDONLY | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+            let file =
+                open(&*format!("/proc/self/fd/{}", mount.as_raw_fd()), flags, Mode::empty())?;
+            if let Ok(offset @ 1..) = lseek(stdin(), 0, Whence::SeekCur) {
+                lseek(&file, offset, Whence::SeekSet)?;
+            }
+            Ok(file)
+        });
+        self.ends[0] = End::File(file.on(Layer::Streams, "reopening the input", path)?);
+        Ok(())
+    }
+
+    pub fn grant_reopening(&self, plan: &Plan, rules: &mut Rules) -> nix::Result<()> {
+        let mut grant = |file: &OwnedFd| match rules.grant_reopening(file, access_mode(file)?) {
+            // Landlock does not govern pipes, sockets and memory files.
+            Err(Errno::EBADFD) => Ok(()),
+            granted => granted,
+        };
+        if let End::File(file) = &self.ends[0] {
+            grant(file)?;
+        }
+        plan.keep_fds.iter().try_for_each(|&fd| grant(&sys::inherited(fd)?))
+    }
+
+    /// Opens a PTY of the sandbox's own, hands it to the supervisor, and returns its slave.
+    pub fn open_pty(&self, channel: &Channel) -> nix::Result<Option<OwnedFd>> {
+        let Some((users, setup)) = &self.terminal else { return Ok(None) };
+        let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        let master = open("/dev/ptmx", flags, Mode::empty())?;
+        let slave = sys::take_slave(&master)?;
+        tcsetattr(&slave, SetArg::TCSANOW, &setup.inner)?;
+        sys::copy_window_size(users, &slave)?;
+        channel.send(Message::Pty { master, slave: slave.try_clone().errno()? });
+        Ok(Some(slave))
+    }
+
+    pub fn stdio<'a>(&'a self, pty: Option<&'a OwnedFd>) -> nix::Result<[BorrowedFd<'a>; 3]> {
+        let pick = |index: usize| match &self.ends[index] {
+            End::Pipe(fd) | End::File(fd) => Ok(fd.as_fd()),
+            End::Terminal => pty.map(AsFd::as_fd).ok_or(Errno::EBADF),
+            _ => Err(Errno::EBADF),
+        };
+        Ok([pick(0)?, pick(1)?, pick(if matches!(self.ends[2], End::Stdout) { 1 } else { 2 })?])
+    }
+
+    /// Leaves the command as the only holder, so that the supervisor sees it close them.
+    pub fn close_pipes(&mut self) {
+        for end in self.ends.iter_mut().filter(|end| matches!(end, End::Pipe(_))) {
+            *end = End::Closed;
+        }
+    }
+
+    pub fn input_offset(&self) -> Option<i64> {
+        let End::File(file) = &self.ends[0] else { return None };
+        lseek(file, 0, Whence::SeekCur).ok()
+    }
+
+    pub fn restore_terminal(&self) {
+        if let Some((users, setup)) = &self.terminal {
+            let _ = tcsetattr(users, SetArg::TCSANOW, &setup.outer);
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The host's side of a run: one loop that never blocks on the command or on the caller's streams.
+
+use std::io::{self, stdin};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SigEvent, SigSet, SigevNotify, kill, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
+use nix::unistd::{Pid, Whence, lseek};
+
+use super::error::{Context, Error, Layer};
+use super::message::{Channel, Message};
+use super::relay::Relay;
+use super::streams::Outside;
+use super::terminal::Terminal;
+use super::{Ending, Observer, Outcome, Stream, Usage};
+use crate::plan::Plan;
+use crate::sys;
+
+const FORWARDED: [Signal; 8] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP];
+
+/// Past the deadline, how long init has to report and the reader has to take what was written.
+const GRACE: Duration = Duration::from_millis(250);
+
+pub(super) fn catch_signals() -> nix::Result<SignalFd> {
+    // What the caller has us ignore, as `nohup` does, is not passed on.
+    let forwarded = FORWARDED.into_iter().filter(|&signal| !sys::is_ignored(signal as i32));
+    let caught: SigSet = forwarded.chain([SIGWINCH, SIGCONT, SIGIO]).collect();
+    sys::reset_signal(SIGCHLD as i32);
+    // Init inherits this mask.
+    (caught | SIGCHLD | SIGTTIN | SIGTTOU | SIGPIPE | SIGXFSZ).thread_block()?;
+    SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
+}
+
+struct Run {
+    channel: Arc<Channel>,
+    signals: SignalFd,
+    streams: Outside,
+    deadline: Option<Instant>,
+    /// Why we ended the run.
+    cut_short: Option<Ending>,
+    ended: Option<(ExitStatus, Usage)>,
+    asked_to_stop: bool,
+}
+
+pub(super) fn supervise(
+    plan: &Plan,
+    init: Pid,
+    channel: Channel,
+    signals: SignalFd,
+    streams: Outside,
+    observer: Option<Observer>,
+) -> Result<Outcome, Error> {
+    let mut run = Run {
+        channel: Arc::new(channel),
+        signals,
+        streams,
+        deadline: plan.limits.timeout.map(|timeout| Instant::now() + timeout),
+        cut_short: None,
+        ended: None,
+        asked_to_stop: false,
+    };
+    let watched = (|| {
+        let _alarm = plan
+            .limits
+            .timeout
+            .map(wake_after)
+            .transpose()
+            .during(Layer::Limits, "setting the deadline")?;
+        if let Some(attach) = observer {
+            attach(init).during(Layer::Process, "tracing the command")?;
+            run.channel.send(Message::Proceed);
+        }
+        run.watch()
+    })();
+    // Init cannot be reaped before its namespace is empty, so this holds whatever went wrong.
+    let _ = kill(init, SIGKILL);
+    let _ = sys::wait(init.as_raw(), 0);
+    watched.map(|()| run.outcome())
+}
+
+/// SIGCONT reaches even a supervisor that has been stopped.
+fn wake_after(timeout: Duration) -> nix::Result<Timer> {
+    let event = SigEvent::new(SigevNotify::SigevSignal { signal: SIGCONT, si_value: 0 });
+    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
+    timer.set(Expiration::OneShot(timeout.into()), TimerSetTimeFlags::empty()).and(Ok(timer))
+}
+
+impl Run {
+    fn watch(&mut self) -> Result<(), Error> {
+        loop {
+            let failure = self.relays().find_map(Relay::failure);
+            if let (Some(failure), None) = (failure, self.cut_short) {
+                self.cut(failure);
+            }
+            if self.ended.is_some() && self.relays().all(Relay::is_done) {
+                return Ok(());
+            }
+            let now = Instant::now();
+            let next = match self.deadline {
+                Some(deadline) if now < deadline => Some(deadline),
+                Some(_) if self.cut_short.is_none() => {
+                    self.cut(Ending::Timeout);
+                    self.deadline = Some(now);
+                    Some(now + GRACE)
+                }
+                Some(deadline) if now < deadline + GRACE => Some(deadline + GRACE),
+                Some(_) => return Ok(()),
+                None => None,
+            };
+            if self.turn(next.map(|next| next - now)).during(Layer::Streams, "relaying")? {
+                self.hear_init()?;
+            }
+        }
+    }
+
+    /// Waits for anything to happen, and handles it. True if init has something to say.
+    fn turn(&mut self, limit: Option<Duration>) -> io::Result<bool> {
+        let Outside { feed, relays, terminal, .. } = &mut self.streams;
+        let (keyboard, tick) = terminal.as_ref().map_or((None, None), Terminal::waits_on);
+        let relay = |index: usize| relays.get(index).and_then(Relay::waits_on);
+        let init = self.ended.is_none().then(|| self.channel.0.as_fd());
+        let input = feed.as_ref().and_then(|feed| feed.waits_on());
+        let watched = [relay(0), relay(1), init, Some(self.signals.as_fd()), input, keyboard];
+
+        let mut ready: Vec<_> =
+            watched.iter().flatten().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match ppoll(&mut ready, limit.into_iter().chain(tick).min().map(Into::into), None) {
+            Err(Errno::EINTR) => return Ok(false),
+            polled => polled?,
+        };
+        let mut found = ready.iter().map(|fd| fd.revents().unwrap_or(PollFlags::POLLERR));
+        let events = watched.map(|fd| fd.and_then(|_| found.next()).unwrap_or(PollFlags::empty()));
+
+        for (relay, events) in relays.iter_mut().zip(events) {
+            relay.advance(events)?;
+        }
+        // Signals are taken first, so that a read after this look at the input sends a new one.
+        while let Some(signal) = self.signals.read_signal()? {
+            self.handle(
+                Signal::try_from(signal.ssi_signo as i32)?,
+                signal.ssi_code == libc::SI_KERNEL,
+            );
+        }
+        self.streams.feed.take_if(|feed| !feed.advance());
+        if self.streams.terminal.as_mut().is_some_and(|terminal| !terminal.advance()) {
+            self.forward(SIGHUP, true);
+        }
+        Ok(!events[2].is_empty())
+    }
+
+    fn hear_init(&mut self) -> Result<(), Error> {
+        match (self.channel.receive(), &mut self.streams.terminal) {
+            (Some(Message::Pty { master, slave }), Some(terminal)) => terminal
+                .attach(master, slave, Arc::clone(&self.channel))
+                .during(Layer::Streams, "connecting the terminal")?,
+            (Some(Message::Stopped), _) => self.stop_too(),
+            (Some(Message::Ended { status, usage, input_offset }), _) => {
+                if let Some(offset) = input_offset {
+                    let _ = lseek(stdin(), offset, Whence::SeekSet);
+                }
+                self.end(status, usage);
+            }
+            (Some(Message::Failed(error)), _) => return Err(error),
+            // Init was killed, and the kernel is killing the rest.
+            _ => self.end(ExitStatus::from_raw(SIGKILL as i32), Usage::default()),
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, status: ExitStatus, usage: Usage) {
+        self.ended = Some((status, usage));
+        if let Some(mut feed) = self.streams.feed.take() {
+            let _ = feed.settle();
+        }
+        self.streams.terminal.iter_mut().for_each(Terminal::close);
+    }
+
+    fn handle(&mut self, signal: Signal, from_terminal: bool) {
+        let terminal = self.streams.terminal.as_ref();
+        match signal {
+            SIGIO => {}
+            SIGWINCH => terminal.into_iter().for_each(Terminal::resize),
+            SIGCONT => {
+                terminal.into_iter().for_each(Terminal::resume);
+                self.forward(SIGCONT, true);
+            }
+            // Only a reader is being waited for, and the caller has had enough.
+            SIGHUP | SIGINT | SIGQUIT | SIGTERM if self.ended.is_some() => {
+                let status = ExitStatus::from_raw(signal as i32);
+                self.cut_short.get_or_insert(Ending::Finished(status));
+                self.deadline = Some(Instant::now());
+            }
+            SIGINT | SIGQUIT | SIGTSTP => {
+                self.asked_to_stop |= signal == SIGTSTP;
+                if !(from_terminal
+                    && terminal.is_some_and(|terminal| terminal.send_key_signal(signal)))
+                {
+                    self.forward(signal, true);
+                }
+            }
+            _ => self.forward(signal, signal == SIGHUP && terminal.is_some()),
+        }
+    }
+
+    /// The command has stopped. Without a terminal, its own doing must not freeze the caller.
+    fn stop_too(&mut self) {
+        let terminal = self.streams.terminal.as_ref();
+        if !std::mem::take(&mut self.asked_to_stop) && terminal.is_none()
+            || self.cut_short.is_some()
+        {
+            return;
+        }
+        terminal.into_iter().for_each(Terminal::pause);
+        let _ = match terminal.is_some_and(Terminal::suspend_typed) {
+            true => kill(Pid::from_raw(0), SIGTSTP),
+            false => raise(SIGTSTP),
+        };
+        // We stop here, unless there is no shell to continue us.
+        let _ = SigSet::from(SIGTSTP).thread_unblock().and(SigSet::from(SIGTSTP).thread_block());
+        self.handle(SIGCONT, false);
+    }
+
+    fn forward(&self, signal: Signal, to_group: bool) {
+        self.channel.send(Message::Signal { signal, to_group });
+    }
+
+    fn cut(&mut self, why: Ending) {
+        self.cut_short = Some(why);
+        self.channel.send(Message::KillAll);
+    }
+
+    fn relays(&self) -> impl Iterator<Item = &Relay> {
+        self.streams
+            .relays
+            .iter()
+            .chain(self.streams.terminal.iter().map(|terminal| &terminal.relay))
+    }
+
+    fn outcome(&self) -> Outcome {
+        let (status, usage) =
+            self.ended.unwrap_or((ExitStatus::from_raw(SIGKILL as i32), Usage::default()));
+        let [stdout_bytes, stderr_bytes] = [Stream::Stdout, Stream::Stderr].map(|stream| {
+            self.relays()
+                .filter(|relay| relay.sink.stream == stream)
+                .map(|relay| relay.sink.bytes())
+                .sum()
+        });
+        let ending = self.cut_short.or_else(|| self.relays().find_map(Relay::failure));
+        let ending = ending.unwrap_or(Ending::Finished(status));
+        Outcome { ending, stdout_bytes, stderr_bytes, joined: self.streams.joined, usage }
+    }
+}

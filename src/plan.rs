@@ -1,0 +1,137 @@
+//! The Plan: everything that the launcher enforces, resolved against this host, as plain data.
+
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::os::fd::RawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+pub const HOSTNAME: &str = "sandbox";
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    /// The sandbox's whole file tree, each parent before its children.
+    pub nodes: Vec<Node>,
+    pub program: PathBuf,
+    /// With the program's name first.
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: PathBuf,
+    pub keep_fds: Vec<RawFd>,
+    pub loopback: bool,
+    pub landlock_abi: u8,
+    pub filter: Vec<Instruction>,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    /// Absolute, and free of links.
+    pub path: PathBuf,
+    pub kind: Kind,
+    /// The path is in a file system of the sandbox's own, where it has to be created. Otherwise it
+    /// exists already and is only mounted over.
+    pub create: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    Directory,
+    Link(PathBuf),
+    /// A file that exists only in the sandbox.
+    File(Vec<u8>),
+    /// The host's file or tree of the same name.
+    Host(Host),
+    /// An empty, writable, size-limited file system.
+    Private {
+        execute: bool,
+    },
+    /// A read-only file system that holds only the nodes beneath it.
+    Empty,
+    Proc {
+        writable: bool,
+    },
+    /// The sandbox's own pseudo-terminals.
+    Terminals,
+    Mask(Mask),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Host {
+    /// What the path named when the Plan was made. Anything else there is a refusal.
+    pub stamp: Stamp,
+    /// The contents must be unchanged too.
+    pub pinned: bool,
+    pub directory: bool,
+    /// Device files can be opened.
+    pub devices: bool,
+    pub write: bool,
+    /// Sockets of the host can be connected to.
+    pub connect: bool,
+    pub execute: Execute,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Execute {
+    No,
+    /// Can be mapped as a library, but not started.
+    Load,
+    Run,
+}
+
+/// What covers a denied path.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Mask {
+    Directory,
+    File,
+    /// Readable zeros, because git gives up on a tracked file that it cannot open.
+    Zeros {
+        size: u64,
+        mode: u32,
+        modified: SystemTime,
+    },
+}
+
+/// Names a file, and changes when its contents do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    pub id: (u64, u64),
+    pub size: u64,
+    pub modified: (i64, i64),
+    pub changed: (i64, i64),
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        Self {
+            id: (file.dev(), file.ino()),
+            size: file.size(),
+            modified: (file.mtime(), file.mtime_nsec()),
+            changed: (file.ctime(), file.ctime_nsec()),
+        }
+    }
+}
+
+/// One classic BPF instruction, laid out as the kernel's `sock_filter`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+pub struct Instruction {
+    pub code: u16,
+    pub if_true: u8,
+    pub if_false: u8,
+    pub operand: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    pub timeout: Option<Duration>,
+    pub stdout_bytes: Option<u64>,
+    pub stderr_bytes: Option<u64>,
+    pub cpu_seconds: Option<u64>,
+    pub file_bytes: Option<u64>,
+    pub open_files: Option<u64>,
+    pub processes: Option<u64>,
+    /// Of each private file system.
+    pub private_bytes: u64,
+}

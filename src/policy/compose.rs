@@ -1,0 +1,227 @@
+//! Adds layers up into one Policy. A layer comes after those it extends, and counts once.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::format::{self, Document, Entry, Execute, Limits, Scope};
+use super::source::Source;
+use super::variables::Variables;
+use super::{Error, Origin, PathRule, Place, Policy, Rule, Variable};
+use crate::host::Caller;
+
+const MAX_DEPTH: usize = 64;
+
+pub struct Composer<'a> {
+    caller: &'a Caller,
+    policy: Policy,
+    executes_granted: bool,
+    /// The layers being read, outermost first.
+    open: Vec<Source>,
+    done: BTreeSet<Source>,
+}
+
+impl<'a> Composer<'a> {
+    pub fn new(caller: &'a Caller) -> Self {
+        let (policy, open, done) = Default::default();
+        Self { caller, policy, executes_granted: false, open, done }
+    }
+
+    /// Adds a built-in policy by name, or a file by path.
+    pub fn add(&mut self, name: &Path, origin: &Origin) -> Result<(), Error> {
+        self.include(&Source::find(name, None, origin)?, origin)
+    }
+
+    pub fn finish(mut self) -> Policy {
+        if !self.executes_granted {
+            self.policy.execute.get_or_insert_default();
+        }
+        self.policy
+    }
+
+    fn include(&mut self, source: &Source, origin: &Origin) -> Result<(), Error> {
+        let file = match source {
+            Source::File(path) => self.caller.existing(path).filter(|found| found.is_file()),
+            Source::BuiltIn(..) => None,
+        };
+        let identity = file.as_ref().map_or(source.clone(), |file| Source::File(file.path.clone()));
+        if let Some(start) = self.open.iter().position(|open| *open == identity) {
+            let names: Vec<_> =
+                self.open[start..].iter().chain([&identity]).map(Source::name).collect();
+            return Err(
+                origin.error(format!("\"extends\" has a cycle; break it: {}", names.join(" -> ")))
+            );
+        }
+        if self.open.len() == MAX_DEPTH {
+            return Err(
+                origin.error(format!("\"extends\" is nested over {MAX_DEPTH} deep; flatten it"))
+            );
+        }
+        if let Source::File(path) = source {
+            self.policy.files.push(path.clone());
+        }
+        if !self.done.insert(identity.clone()) {
+            return Ok(());
+        }
+        let document = source.read(origin)?;
+        let policy_directory = file.as_ref().and_then(|file| file.path.parent());
+        let layer = Layer {
+            name: source.name(),
+            variables: Variables { caller: self.caller, policy_directory },
+        };
+
+        self.open.push(identity);
+        for base in &document.extends {
+            let (origin, name) = (layer.at(base.line), &base.value.0.name);
+            let name = match name.starts_with(['~', '$']) {
+                true => layer.variables.path(name).map_err(|problem| origin.error(problem))?,
+                false => name.into(),
+            };
+            self.include(&Source::find(&name, policy_directory, &origin)?, &origin)?;
+        }
+        self.open.pop();
+        self.executes_granted |=
+            matches!(document.filesystem.execute, Some(Execute::Scope(Scope::Granted)));
+        layer.apply(document, &mut self.policy)
+    }
+}
+
+struct Layer<'a> {
+    name: Rc<str>,
+    variables: Variables<'a>,
+}
+
+impl Layer<'_> {
+    fn at(&self, line: usize) -> Origin {
+        Origin::File { name: Rc::clone(&self.name), line }
+    }
+
+    fn apply(&self, document: Document, policy: &mut Policy) -> Result<(), Error> {
+        let Document {
+            command,
+            filesystem: files,
+            network,
+            syscalls,
+            env,
+            git,
+            limits,
+            requires,
+            ..
+        } = document;
+        if let Some(command) = command {
+            self.command(command.value, self.at(command.line), policy)?;
+        }
+        policy.read.extend(self.paths(files.read)?);
+        policy.write.extend(self.paths(files.write)?);
+        policy.connect.extend(self.paths(files.connect)?);
+        policy.deny.extend(self.paths(files.deny)?);
+        policy.private.extend(self.paths(files.private)?);
+        policy.programs.extend(self.names(files.programs));
+        match files.execute {
+            Some(Execute::Only(paths)) => {
+                policy.execute.get_or_insert_default().extend(self.paths(paths)?)
+            }
+            Some(Execute::Scope(Scope::Command)) => _ = policy.execute.get_or_insert_default(),
+            Some(Execute::Scope(Scope::Granted)) | None => {}
+        }
+
+        policy.loopback |= network.loopback;
+        if let Some(host) = network.allow.first() {
+            let problem =
+                "this release cannot let a command reach a host; remove \"network.allow\"";
+            return Err(self.at(host.line).error(problem));
+        }
+        self.names(syscalls.allow).try_for_each(|rule| policy.syscalls.allow(rule))?;
+        self.names(syscalls.deny).try_for_each(|rule| policy.syscalls.deny(rule))?;
+
+        for Rule { value, why, origin } in self.names(env.pass) {
+            policy.add_variable(Rule { value: Variable::Pass(value.into()), why, origin })?;
+        }
+        for (name, entry) in env.set.0 {
+            let (format::Value { value, why }, origin) = (entry.value.0, self.at(entry.line));
+            let value = self.variables.text(&value).map_err(|problem| origin.error(problem))?;
+            policy.add_variable(Rule { value: Variable::Set(name.into(), value), why, origin })?;
+        }
+
+        policy.git.settings |= git.settings;
+        policy.git.worktrees |= git.worktrees;
+        policy.set_limits(limits);
+        let highest = policy.landlock_abi.as_ref().map_or(0, |rule| rule.value);
+        if let Some(least) = requires.landlock_abi.filter(|least| least.value > highest) {
+            policy.landlock_abi = Some(self.at(least.line).rule(least.value));
+        }
+        Ok(())
+    }
+
+    fn command(
+        &self,
+        command: format::Command,
+        origin: Origin,
+        policy: &mut Policy,
+    ) -> Result<(), Error> {
+        let path = self.variables.path(&command.path).map_err(|problem| origin.error(problem))?;
+        if let Some(other) = policy.command.as_ref().filter(|other| other.value != path) {
+            return Err(origin
+                .error(format!("{} names another command; keep one of the two", other.origin)));
+        }
+        if let Some(digest) = command.sha256 {
+            policy
+                .digests
+                .push(origin.rule(digest.parse().map_err(|problem| origin.error(problem))?));
+        }
+        policy.command = Some(Rule { value: path, why: command.why, origin });
+        Ok(())
+    }
+
+    fn paths(&self, entries: Vec<Entry<format::Path>>) -> Result<Vec<PathRule>, Error> {
+        let rule = |entry: Entry<format::Path>| {
+            let (format::Path { path, why, optional }, origin) =
+                (entry.value.0, self.at(entry.line));
+            let relative = path.starts_with("${CWD}");
+            let path = self.variables.path(&path).map_err(|problem| origin.error(problem))?;
+            Ok(Rule { value: Place { path, optional, relative }, why, origin })
+        };
+        entries.into_iter().map(rule).collect()
+    }
+
+    fn names(&self, entries: Vec<Entry<format::Name>>) -> impl Iterator<Item = Rule<String>> {
+        entries.into_iter().map(|entry| {
+            let format::Name { name, why } = entry.value.0;
+            Rule { value: name, why, origin: self.at(entry.line) }
+        })
+    }
+}
+
+impl Policy {
+    pub fn add_variable(&mut self, rule: Rule<Variable>) -> Result<(), Error> {
+        let (Variable::Pass(name) | Variable::Set(name, _)) = &rule.value;
+        if !is_variable_name(name) {
+            // What follows a stray "=" may be a secret.
+            let shown = name.to_string_lossy();
+            let shown = shown.split_inclusive('=').next().unwrap_or("");
+            return Err(rule.origin.error(format!("\"{shown}\" is not the name of a variable")));
+        }
+        self.env.push(rule);
+        Ok(())
+    }
+
+    pub fn set_limits(&mut self, new: Limits) {
+        let old = self.limits;
+        self.limits = Limits {
+            timeout_s: new.timeout_s.or(old.timeout_s),
+            max_stdout_bytes: new.max_stdout_bytes.or(old.max_stdout_bytes),
+            max_stderr_bytes: new.max_stderr_bytes.or(old.max_stderr_bytes),
+            cpu_time_s: new.cpu_time_s.or(old.cpu_time_s),
+            max_file_bytes: new.max_file_bytes.or(old.max_file_bytes),
+            max_open_files: new.max_open_files.or(old.max_open_files),
+            max_processes: new.max_processes.or(old.max_processes),
+            max_private_bytes: new.max_private_bytes.or(old.max_private_bytes),
+        };
+    }
+}
+
+fn is_variable_name(name: &OsStr) -> bool {
+    !name.is_empty() && !name.as_bytes().iter().any(|&byte| byte <= b' ' || byte == b'=')
+}

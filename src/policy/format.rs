@@ -1,0 +1,208 @@
+//! Version 1 of the policy file. The comments here are the descriptions in its JSON Schema.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use super::entry::{Entry, Located, Table};
+
+pub const VERSION: u64 = 1;
+
+/// The JSON Schema of a policy file.
+pub fn schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(Document).as_value())
+}
+
+/// What a command run by safe-cli may do. Whatever is absent or empty is denied.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a policy, as an object")]
+#[schemars(title = "safe-cli policy")]
+pub struct Document {
+    /// For editors. safe-cli does not read it.
+    #[serde(rename = "$schema")]
+    pub schema: Option<String>,
+    /// The version of this format.
+    #[schemars(extend("const" = VERSION))]
+    pub version: u64,
+    /// Policies that this one adds to: built-in names, or paths from this file's directory.
+    #[serde(default)]
+    pub extends: Vec<Entry<Name>>,
+    pub description: Option<String>,
+    /// The only command that this policy may be used with.
+    pub command: Option<Located<Command>>,
+    #[serde(default)]
+    pub filesystem: Filesystem,
+    #[serde(default)]
+    pub network: Network,
+    #[serde(default)]
+    pub syscalls: Syscalls,
+    #[serde(default)]
+    pub env: Env,
+    #[serde(default)]
+    pub git: Git,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub requires: Requires,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a \"path\"")]
+pub struct Command {
+    pub path: String,
+    /// The digest that `safe-cli pin` prints.
+    pub sha256: Option<String>,
+    pub why: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Filesystem {
+    /// Visible and read-only, also beneath a writable directory.
+    pub read: Vec<Entry<Path>>,
+    /// Visible and writable.
+    pub write: Vec<Entry<Path>>,
+    /// Unix sockets of the host that may be connected to.
+    pub connect: Vec<Entry<Path>>,
+    /// Masked, whatever grants them.
+    pub deny: Vec<Entry<Path>>,
+    /// Empty, writable directories that vanish with the sandbox.
+    pub private: Vec<Entry<Path>>,
+    /// Programs to look up on PATH. Each that is found is granted with what it needs to start.
+    pub programs: Vec<Entry<Name>>,
+    /// What may be executed. A limit in any layer wins over "granted".
+    pub execute: Option<Execute>,
+}
+
+#[derive(Debug, JsonSchema)]
+#[schemars(untagged)]
+pub enum Execute {
+    Scope(Scope),
+    /// The command, and these programs or directories.
+    Only(Vec<Entry<Path>>),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// Whatever is visible.
+    Granted,
+    /// The command alone.
+    Command,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Network {
+    /// A loopback of the sandbox's own, which does not reach the host's.
+    pub loopback: bool,
+    /// Hosts that may be reached. This release has no egress, and refuses a list that is not empty.
+    pub allow: Vec<Entry<Host>>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Syscalls {
+    /// System calls, and groups of them such as "@process".
+    pub allow: Vec<Entry<Name>>,
+    /// Refused, whatever allows them.
+    pub deny: Vec<Entry<Name>>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Env {
+    /// Variables to copy from the caller. A final "*" matches any ending.
+    pub pass: Vec<Entry<Name>>,
+    /// Variables to set.
+    #[schemars(with = "BTreeMap<String, Entry<Value>>")]
+    pub set: Table<Entry<Value>>,
+}
+
+#[derive(Debug, Default, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Git {
+    /// Carry over the user's git identity and global ignores, and nothing else of git's config.
+    pub settings: bool,
+    /// When a granted directory is a linked worktree, grant the repository that lists it.
+    pub worktrees: bool,
+}
+
+/// For each limit, the last layer that sets it wins.
+#[derive(Debug, Default, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Limits {
+    /// Seconds until every process is killed.
+    pub timeout_s: Option<Seconds>,
+    pub max_stdout_bytes: Option<u64>,
+    pub max_stderr_bytes: Option<u64>,
+    /// Seconds of CPU time for each process.
+    pub cpu_time_s: Option<NonZeroU64>,
+    /// The largest file that can be written.
+    pub max_file_bytes: Option<u64>,
+    /// For each process.
+    pub max_open_files: Option<NonZeroU64>,
+    /// Processes and threads alive at once.
+    pub max_processes: Option<NonZeroU64>,
+    /// The size of each private directory.
+    pub max_private_bytes: Option<NonZeroU64>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(inline, extend("exclusiveMinimum" = 0))]
+pub struct Seconds(pub f64);
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        let valid = (1e-6..=1e9).contains(&seconds);
+        valid.then_some(Self(seconds)).ok_or("a timeout is a number of seconds above 0, up to 1e9")
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Requires {
+    /// Refuse to run on a kernel whose Landlock is older than this.
+    pub landlock_abi: Option<Located<u8>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Path {
+    /// Absolute, or starting with "~" or a variable such as "${CWD}".
+    pub path: String,
+    pub why: Option<String>,
+    /// Go on if nothing is there.
+    #[serde(default)]
+    pub optional: bool,
+}
+
+impl From<String> for Path {
+    fn from(path: String) -> Self {
+        Self { path, why: None, optional: false }
+    }
+}
+
+macro_rules! with_reason {
+    ($($type:ident.$field:ident),*) => {$(
+        #[derive(Debug, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $type {
+            pub $field: String,
+            pub why: Option<String>,
+        }
+
+        impl From<String> for $type {
+            fn from($field: String) -> Self {
+                Self { $field, why: None }
+            }
+        }
+    )*};
+}
+
+with_reason!(Name.name, Host.host, Value.value);

@@ -1,0 +1,113 @@
+//! Policies: their format, and how files and flags compose into one.
+
+mod compose;
+mod entry;
+pub mod format;
+mod parse;
+mod source;
+pub mod syscalls;
+mod variables;
+
+pub use compose::Composer;
+pub use source::BUILT_IN;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use crate::binary::Digest;
+
+/// Every layer of a run, composed. Variables are expanded; nothing has been looked up on the host.
+#[derive(Debug, Default)]
+pub struct Policy {
+    pub command: Option<Rule<PathBuf>>,
+    /// The command must match each.
+    pub digests: Vec<Rule<Digest>>,
+    pub read: Vec<PathRule>,
+    pub write: Vec<PathRule>,
+    pub connect: Vec<PathRule>,
+    pub deny: Vec<PathRule>,
+    pub private: Vec<PathRule>,
+    pub programs: Vec<Rule<String>>,
+    /// What may run besides the command. `None` for whatever is granted.
+    pub execute: Option<Vec<PathRule>>,
+    pub loopback: bool,
+    pub syscalls: syscalls::Selection,
+    /// In order; the last one for a name wins.
+    pub env: Vec<Rule<Variable>>,
+    pub git: format::Git,
+    pub limits: format::Limits,
+    pub landlock_abi: Option<Rule<u8>>,
+    /// The files that the layers came from.
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rule<T> {
+    pub value: T,
+    pub why: Option<String>,
+    pub origin: Origin,
+}
+
+pub type PathRule = Rule<Place>;
+
+#[derive(Debug, Clone)]
+pub struct Place {
+    pub path: PathBuf,
+    pub optional: bool,
+    /// It depends on where safe-cli was started.
+    pub relative: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Variable {
+    /// A name, or a prefix and `*`.
+    Pass(OsString),
+    Set(OsString, OsString),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Origin {
+    Flag(&'static str),
+    File { name: Rc<str>, line: usize },
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Flag(flag) => out.write_str(flag),
+            Self::File { name, line } => write!(out, "{name}:{line}"),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {problem}")]
+pub struct Error {
+    pub origin: Origin,
+    pub problem: String,
+}
+
+impl Origin {
+    pub fn error(&self, problem: impl Into<String>) -> Error {
+        Error { origin: self.clone(), problem: problem.into() }
+    }
+
+    pub fn rule<T>(&self, value: T) -> Rule<T> {
+        Rule { value, why: None, origin: self.clone() }
+    }
+}
+
+/// Says that `name` is no valid `kind`, and which valid one is nearest.
+fn unknown<'a>(kind: &str, name: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    let name: String = name.chars().take(80).collect();
+    let typed = name.to_lowercase();
+    let score = |candidate: &str| strsim::jaro_winkler(&typed, &candidate.to_lowercase());
+    match valid.into_iter().max_by(|one, other| score(one).total_cmp(&score(other))) {
+        Some(nearest) => {
+            format!("unknown {kind} \"{name}\"; the nearest valid one is \"{nearest}\"")
+        }
+        None => format!("unknown {kind} \"{name}\""),
+    }
+}

@@ -1,0 +1,74 @@
+//! Finds and reads a policy: a built-in one by name, or a file by path.
+
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::format::Document;
+use super::{Error, Origin, parse, unknown};
+use crate::host;
+
+macro_rules! built_in {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../policies/", $name, ".json")))),*]
+    };
+}
+
+pub const BUILT_IN: [(&str, &str); 6] =
+    built_in!("default", "strict", "git", "python", "node", "rust");
+
+const MAX_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Source {
+    BuiltIn(&'static str, &'static str),
+    File(PathBuf),
+}
+
+impl Source {
+    /// A plain word is only ever a built-in name, so no file is picked up by accident.
+    pub fn find(name: &Path, directory: Option<&Path>, origin: &Origin) -> Result<Self, Error> {
+        if name.as_os_str().as_bytes().iter().any(|byte| b"/.".contains(byte)) {
+            return Ok(Self::File(directory.map_or(name.into(), |directory| directory.join(name))));
+        }
+        let name = name.to_string_lossy();
+        match BUILT_IN.iter().find(|(known, _)| *known == name) {
+            Some(&(name, text)) => Ok(Self::BuiltIn(name, text)),
+            None => {
+                let problem = unknown("built-in policy", &name, BUILT_IN.map(|(name, _)| name));
+                Err(origin.error(format!("{problem}; for a file, write ./{name}")))
+            }
+        }
+    }
+
+    pub fn name(&self) -> Rc<str> {
+        match self {
+            Self::BuiltIn(name, _) => format!("built-in {name}").into(),
+            Self::File(path) => path.to_string_lossy().into(),
+        }
+    }
+
+    pub fn read(&self, origin: &Origin) -> Result<Document, Error> {
+        let at = |line| Origin::File { name: self.name(), line };
+        let parsed = match self {
+            Self::BuiltIn(_, text) => parse::parse(text),
+            Self::File(path) => {
+                let bytes = File::open(path).and_then(|file| host::read_at_most(file, MAX_BYTES));
+                let bytes = bytes.map_err(|error| {
+                    origin.error(format!(
+                        "cannot read the policy {}: {}",
+                        path.display(),
+                        host::describe(&error)
+                    ))
+                })?;
+                parse::parse(str::from_utf8(&bytes).map_err(|error| {
+                    let line =
+                        1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
+                    at(line).error("this is not UTF-8 text; save the file as UTF-8")
+                })?)
+            }
+        };
+        parsed.map_err(|problem| at(problem.line.unwrap_or(1)).error(problem.problem))
+    }
+}

@@ -1,0 +1,113 @@
+//! From the system calls that a policy names to a seccomp filter.
+
+mod filter;
+pub mod groups;
+mod rules;
+
+pub use filter::compile;
+pub use rules::{Case, Conditions, Decision, Table, Test, Verdict};
+
+use std::collections::BTreeSet;
+
+use syscalls::{aarch64, x86_64};
+
+use self::groups::{GROUPS, NEW_PROCESS, NEW_THREAD, UNFILTERABLE, USES};
+use super::{Error, Rule, unknown};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Arch {
+    X86_64,
+    Aarch64,
+}
+
+#[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_endian = "little")))]
+compile_error!("safe-cli has system call tables for x86-64 and aarch64 only");
+
+impl Arch {
+    pub const NATIVE: Self =
+        if cfg!(target_arch = "x86_64") { Self::X86_64 } else { Self::Aarch64 };
+
+    /// The kernel's `AUDIT_ARCH_*`.
+    pub fn audit_id(self) -> u32 {
+        match self {
+            Self::X86_64 => 0xc000_003e,
+            Self::Aarch64 => 0xc000_00b7,
+        }
+    }
+
+    pub fn name_of(self, number: u32) -> Option<&'static str> {
+        match self {
+            Self::X86_64 => x86_64::Sysno::new(number as usize).map(|call| call.name()),
+            Self::Aarch64 => match aarch64::Sysno::new(number as usize)? {
+                aarch64::Sysno::fstatat => Some("newfstatat"),
+                // The crate's table includes numbers that only 32-bit kernels use.
+                call => Some(call.name()).filter(|_| !(403..424).contains(&number)),
+            },
+        }
+    }
+
+    pub fn calls(self) -> impl Iterator<Item = (u32, &'static str)> {
+        let last = x86_64::Sysno::last().id().max(aarch64::Sysno::last().id()) as u32;
+        (0..=last).filter_map(move |number| Some((number, self.name_of(number)?)))
+    }
+}
+
+/// The calls that a policy allows and denies, on any architecture.
+#[derive(Debug, Default)]
+pub struct Selection {
+    allowed: BTreeSet<&'static str>,
+    denied: BTreeSet<&'static str>,
+    /// As written, each with whether it allows.
+    pub rules: Vec<(Rule<String>, bool)>,
+}
+
+impl Selection {
+    pub fn allow(&mut self, rule: Rule<String>) -> Result<(), Error> {
+        if let Some((name, why)) = UNFILTERABLE.iter().find(|(name, _)| *name == rule.value) {
+            return Err(rule
+                .origin
+                .error(format!("{name} cannot be allowed, because {why}; remove it")));
+        }
+        self.allowed.extend(members(&rule)?);
+        self.rules.push((rule, true));
+        Ok(())
+    }
+
+    pub fn deny(&mut self, rule: Rule<String>) -> Result<(), Error> {
+        self.denied.extend(members(&rule)?);
+        self.rules.push((rule, false));
+        Ok(())
+    }
+
+    pub fn allows(&self, name: &str) -> bool {
+        self.allowed.contains(name) && !self.denies(name)
+    }
+
+    pub fn denies(&self, name: &str) -> bool {
+        self.denied.contains(name)
+    }
+
+    /// The rule that denies `name`, which no grant can lift.
+    pub fn denial_of(&self, name: &str) -> Option<&Rule<String>> {
+        let mut denies = self.rules.iter().filter(|(_, allows)| !allows).map(|(rule, _)| rule);
+        denies.find(|rule| members(rule).is_ok_and(|members| members.contains(&name)))
+    }
+}
+
+fn members(rule: &Rule<String>) -> Result<Vec<&'static str>, Error> {
+    let name = &*rule.value;
+    if let Some(group) = GROUPS.iter().find(|group| group.name == name) {
+        return Ok(group.members().collect());
+    }
+    // Every call of aarch64 has the same name on x86-64.
+    let call = name.parse::<x86_64::Sysno>().ok().map(|call| call.name());
+    match call.or(USES.into_iter().find(|known| *known == name)) {
+        Some("clone") => Ok(vec![NEW_THREAD, NEW_PROCESS]),
+        Some(known) => Ok(vec![known]),
+        None => {
+            let calls = Arch::X86_64.calls().map(|(_, name)| name);
+            let valid = calls.chain(USES).chain(GROUPS.iter().map(|group| group.name));
+            Err(rule.origin.error(unknown("system call or group", name, valid)))
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! What each system call number gets, and the tests on its arguments.
+
+use libc::{
+    AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, IPPROTO_TCP, IPPROTO_UDP, NETLINK_ROUTE, SOCK_DGRAM,
+    SOCK_SEQPACKET, SOCK_STREAM,
+};
+use nix::errno::Errno::{self, EACCES, EAFNOSUPPORT, ENOSYS, EPERM, EPROTONOSUPPORT};
+
+use super::groups::{
+    NEW_PROCESS, NEW_THREAD, SETID_MODE, UNFILTERABLE, UNIX_SOCKET, WITH_FALLBACK,
+};
+use super::{Arch, Selection};
+
+const NEW_NAMESPACES: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+const SETID_BITS: i32 = 0o6000;
+/// O_CREAT, and the bit of O_TMPFILE that O_DIRECTORY lacks. The same on both architectures.
+const CREATING: i32 = 0o100 | 0o2000_0000;
+/// TIOCSTI and TIOCLINUX type into a terminal, TIOCSETD loads a line discipline, and TIOCCONS takes
+/// the console.
+const TERMINAL_REQUESTS: [i32; 4] = [0x5412, 0x541c, 0x5423, 0x541d];
+/// PER_LINUX32, UNAME26 and ADDR_NO_RANDOMIZE. Others would make readable memory executable.
+const PLAIN_PERSONALITIES: i32 = 0x8 | 0x2_0000 | 0x4_0000;
+
+/// What the rest of the Plan means for the filter.
+#[derive(Debug, Clone, Copy)]
+pub struct Conditions {
+    /// Landlock can keep the host's Unix sockets out of reach, so the sandbox may have its own.
+    pub landlock_holds_sockets: bool,
+    /// Only listed files may run, and a memory file is on no mount that could stop it.
+    pub execution_limited: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Allow,
+    Refuse(Errno),
+}
+
+/// The first case whose tests all pass decides.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Decision {
+    pub cases: Vec<Case>,
+    pub otherwise: Verdict,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Case {
+    pub tests: Vec<Test>,
+    pub verdict: Verdict,
+    /// The use that decides this case, where a policy can.
+    pub by: Option<&'static str>,
+}
+
+/// Compares the low 32 bits of an argument. The kernel ignores the rest of each that is tested here.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Test {
+    pub argument: u8,
+    pub mask: u32,
+    pub value: u32,
+    pub equal: bool,
+}
+
+/// The decision for every number, indexed by it. Numbers past the end get ENOSYS, x32's among them.
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub arch: Arch,
+    pub decisions: Vec<Decision>,
+}
+
+impl Table {
+    pub fn new(selection: &Selection, conditions: Conditions, arch: Arch) -> Self {
+        let mut decisions = Vec::with_capacity(512);
+        for (number, name) in arch.calls() {
+            decisions.resize(number as usize, always(Verdict::Refuse(ENOSYS)));
+            decisions.push(decide(name, selection, conditions));
+        }
+        Self { arch, decisions }
+    }
+
+    /// The verdict on one call, and the case that gave it.
+    pub fn judge(&self, number: u32, args: &[u64; 6]) -> (Verdict, Option<&Case>) {
+        let Some(decision) = self.decisions.get(number as usize) else {
+            return (Verdict::Refuse(ENOSYS), None);
+        };
+        let passes = |test: &Test| {
+            (args[test.argument as usize] as u32 & test.mask == test.value) == test.equal
+        };
+        let case = decision.cases.iter().find(|case| case.tests.iter().all(passes));
+        (case.map_or(decision.otherwise, |case| case.verdict), case)
+    }
+}
+
+fn decide(name: &str, selection: &Selection, conditions: Conditions) -> Decision {
+    let allowed = match name {
+        "clone" => selection.allows(NEW_THREAD) || selection.allows(NEW_PROCESS),
+        "memfd_create" if conditions.execution_limited => false,
+        _ => selection.allows(name),
+    };
+    if !allowed {
+        let falls_back =
+            WITH_FALLBACK.contains(&name) || UNFILTERABLE.iter().any(|(call, _)| *call == name);
+        return always(Verdict::Refuse(if falls_back { ENOSYS } else { EPERM }));
+    }
+
+    let allow = |tests: &[Test]| Case { tests: tests.into(), verdict: Verdict::Allow, by: None };
+    let refuse = |tests: &[Test], errno| Case { verdict: Verdict::Refuse(errno), ..allow(tests) };
+    let by_use = |tests: &[Test], used: &'static str, errno| {
+        let implied =
+            used == UNIX_SOCKET && conditions.landlock_holds_sockets && !selection.denies(used);
+        let case =
+            if implied || selection.allows(used) { allow(tests) } else { refuse(tests, errno) };
+        Case { by: Some(used), ..case }
+    };
+    let setid = |tests: &[Test]| vec![by_use(tests, SETID_MODE, EPERM)];
+    let socket_type = |kind| Test { mask: 0xf, ..is(1, kind) };
+
+    let mut cases = match name {
+        "clone" => vec![
+            refuse(&[has_any(0, NEW_NAMESPACES)], EPERM),
+            by_use(&[has_any(0, libc::CLONE_THREAD)], NEW_THREAD, EPERM),
+            by_use(&[], NEW_PROCESS, EPERM),
+        ],
+        "unshare" => {
+            vec![refuse(
+                &[has_any(0, !(libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SYSVSEM))],
+                EPERM,
+            )]
+        }
+        "ioctl" => TERMINAL_REQUESTS.map(|request| refuse(&[is(1, request)], EPERM)).into(),
+        "personality" => vec![refuse(&[is_not(0, -1), has_any(0, !PLAIN_PERSONALITIES)], EPERM)],
+        "socket" => vec![
+            by_use(&[is(0, AF_UNIX)], UNIX_SOCKET, EACCES),
+            allow(&[is(0, AF_NETLINK), is(2, NETLINK_ROUTE)]),
+            refuse(&[is_not(0, AF_INET), is_not(0, AF_INET6)], EAFNOSUPPORT),
+            refuse(
+                &[is_not(2, 0), is_not(2, IPPROTO_TCP), is_not(2, IPPROTO_UDP)],
+                EPROTONOSUPPORT,
+            ),
+            allow(&[socket_type(SOCK_STREAM)]),
+            allow(&[socket_type(SOCK_DGRAM)]),
+            refuse(&[], EPROTONOSUPPORT),
+        ],
+        // One end of a datagram pair can still send to any named socket.
+        "socketpair" => vec![
+            refuse(&[is_not(0, AF_UNIX)], EAFNOSUPPORT),
+            allow(&[socket_type(SOCK_STREAM)]),
+            allow(&[socket_type(SOCK_SEQPACKET)]),
+            by_use(&[], UNIX_SOCKET, EACCES),
+        ],
+        "chmod" | "fchmod" | "creat" | "mknod" => setid(&[has_any(1, SETID_BITS)]),
+        "fchmodat" | "fchmodat2" | "mknodat" => setid(&[has_any(2, SETID_BITS)]),
+        "open" => setid(&[has_any(1, CREATING), has_any(2, SETID_BITS)]),
+        "openat" => setid(&[has_any(2, CREATING), has_any(3, SETID_BITS)]),
+        _ => Vec::new(),
+    };
+    // A call with no test left is one that the kernel can let through without running the filter.
+    while cases.pop_if(|case| case.verdict == Verdict::Allow).is_some() {}
+    Decision { cases, otherwise: Verdict::Allow }
+}
+
+fn always(verdict: Verdict) -> Decision {
+    Decision { cases: Vec::new(), otherwise: verdict }
+}
+
+fn is(argument: u8, value: i32) -> Test {
+    Test { argument, mask: u32::MAX, value: value as u32, equal: true }
+}
+
+fn is_not(argument: u8, value: i32) -> Test {
+    Test { equal: false, ..is(argument, value) }
+}
+
+fn has_any(argument: u8, bits: i32) -> Test {
+    Test { mask: bits as u32, ..is_not(argument, 0) }
+}

@@ -1,0 +1,66 @@
+//! Where a report goes. The command may be able to write there, so the report replaces whatever has
+//! its name, through a directory that was opened before the run.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, renameat};
+use nix::sys::stat::Mode;
+use nix::unistd::{AccessFlags, UnlinkatFlags, access, unlinkat};
+
+use crate::host::{Caller, Resolved};
+
+pub enum Destination {
+    /// A name such as `/dev/stderr` or `/dev/fd/3`, which no command can have made.
+    Stream(File),
+    File {
+        directory: Resolved,
+        handle: OwnedFd,
+        name: OsString,
+    },
+}
+
+impl Destination {
+    pub fn open(caller: &Caller, path: &Path) -> io::Result<Self> {
+        let path = caller.absolute(path)?;
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
+        if ["/dev", "/dev/fd", "/proc/self/fd"].iter().any(|streams| parent == Path::new(streams)) {
+            return File::options().append(true).open(&path).map(Self::Stream);
+        }
+        let directory = caller.resolve(parent)?;
+        if directory.path.join(name).symlink_metadata().is_ok_and(|about| about.is_dir()) {
+            return Err(Errno::EISDIR.into());
+        }
+        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
+        let handle =
+            openat2(AT_FDCWD, &directory.path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))?;
+        access(&directory.path, AccessFlags::W_OK)?;
+        Ok(Self::File { directory, handle, name: name.into() })
+    }
+
+    pub fn directory(&self) -> Option<Resolved> {
+        if let Self::File { directory, .. } = self { Some(directory.clone()) } else { None }
+    }
+
+    pub fn write(self, report: &super::Report) -> io::Result<()> {
+        let text = serde_json::to_string(report)? + "\n";
+        let (handle, name) = match self {
+            Self::Stream(mut stream) => return stream.write_all(text.as_bytes()),
+            Self::File { handle, name, .. } => (handle, name),
+        };
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let draft = format!(".safe-cli-report-{}-{now}", std::process::id());
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let mut file =
+            File::from(openat(&handle, &*draft, flags, Mode::from_bits_truncate(0o666))?);
+        let written = file
+            .write_all(text.as_bytes())
+            .and_then(|()| Ok(renameat(&handle, &*draft, &handle, &*name)?));
+        written.inspect_err(|_| _ = unlinkat(&handle, &*draft, UnlinkatFlags::NoRemoveDir))
+    }
+}

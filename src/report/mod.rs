@@ -1,0 +1,184 @@
+//! The report of a run: what happened, and what was enforced.
+
+mod file;
+
+pub use file::Destination;
+
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::binary::Coverage;
+use crate::doctor;
+use crate::launcher::{Ending, NAMESPACES, Outcome, Stream};
+use crate::observe::Access;
+use crate::resolve::Prepared;
+
+pub const OUTPUT_LIMIT: u8 = 123;
+pub const TIMEOUT: u8 = 124;
+pub const REFUSED: u8 = 125;
+pub const NOT_EXECUTABLE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+
+#[derive(Serialize)]
+pub struct Report {
+    schema_version: u32,
+    outcome: &'static str,
+    pub exit_code: u8,
+    signal: Option<i32>,
+    /// The stream that passed its cap, or could not be delivered.
+    stream: Option<&'static str>,
+    pub error: Option<String>,
+    stdout_bytes: u64,
+    stderr_bytes: u64,
+    streams_joined: bool,
+    duration_s: f64,
+    usage: Usage,
+    /// Unless this is set, an empty list does not mean that nothing was denied.
+    pub denials_observed: bool,
+    pub denials: Vec<Denial>,
+    enforced: Enforced,
+}
+
+#[derive(Default, Serialize)]
+struct Usage {
+    user_s: f64,
+    system_s: f64,
+    peak_rss_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct Denial {
+    pub access: Access,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub syscall: Option<&'static str>,
+    pub fix: String,
+}
+
+#[derive(Default, Serialize)]
+struct Enforced {
+    namespaces: &'static [&'static str],
+    landlock_abi: u8,
+    landlock_lacks: Vec<&'static str>,
+    seccomp: bool,
+    limits: serde_json::Map<String, serde_json::Value>,
+    pin: Option<Pin>,
+}
+
+#[derive(Serialize)]
+struct Pin {
+    sha256: String,
+    covers: &'static str,
+}
+
+impl Report {
+    /// The command never started, so nothing was enforced.
+    pub fn refused(exit_code: u8, error: String, duration: Duration) -> Self {
+        Self {
+            schema_version: 1,
+            outcome: "refused",
+            exit_code,
+            signal: None,
+            stream: None,
+            error: Some(error),
+            stdout_bytes: 0,
+            stderr_bytes: 0,
+            streams_joined: false,
+            duration_s: duration.as_secs_f64(),
+            usage: Usage::default(),
+            denials_observed: false,
+            denials: Vec::new(),
+            enforced: Enforced::default(),
+        }
+    }
+
+    pub fn of(run: &Outcome, prepared: &Prepared, duration: Duration) -> Self {
+        let name = |stream| if stream == Stream::Stdout { "stdout" } else { "stderr" };
+        let (mut signal, mut at, mut error) = (None, None, None);
+        let (outcome, exit_code) = match run.ending {
+            Ending::Finished(status) => {
+                signal = status.signal();
+                signal.map_or(("exited", status.code().unwrap_or(0) as u8), |signal| {
+                    ("signaled", 128 + signal as u8)
+                })
+            }
+            Ending::Timeout => {
+                let seconds = prepared.plan.limits.timeout.unwrap_or_default().as_secs_f64();
+                error = Some(format!("the deadline of {seconds} s passed; --timeout sets it"));
+                ("timeout", TIMEOUT)
+            }
+            Ending::OutputLimit { stream, cap } => {
+                let stream = *at.insert(name(stream));
+                error = Some(match run.joined {
+                    true => format!(
+                        "stdout and stderr go to one place, and together passed the lower cap, {cap} bytes"
+                    ),
+                    false => {
+                        format!("{stream} passed its cap of {cap} bytes; --max-{stream} sets it")
+                    }
+                });
+                ("output_limit", OUTPUT_LIMIT)
+            }
+            Ending::OutputLost { stream, cause } => {
+                let stream = at.insert(name(stream));
+                error = Some(format!(
+                    "writing the command's {stream} failed, so it was ended: {}",
+                    cause.desc()
+                ));
+                ("output_error", REFUSED)
+            }
+        };
+        Self {
+            outcome,
+            signal,
+            stream: at,
+            error,
+            stdout_bytes: run.stdout_bytes,
+            stderr_bytes: run.stderr_bytes,
+            streams_joined: run.joined,
+            usage: Usage {
+                user_s: run.usage.user.as_secs_f64(),
+                system_s: run.usage.system.as_secs_f64(),
+                peak_rss_bytes: run.usage.peak_rss_bytes,
+            },
+            enforced: Enforced::by(prepared),
+            ..Self::refused(exit_code, String::new(), duration)
+        }
+    }
+}
+
+impl Enforced {
+    /// The launcher starts a command only with every part of its Plan in force.
+    fn by(Prepared { plan, pin, .. }: &Prepared) -> Self {
+        let limits = plan.limits;
+        let counts = [
+            ("max_stdout_bytes", limits.stdout_bytes),
+            ("max_stderr_bytes", limits.stderr_bytes),
+            ("cpu_time_s", limits.cpu_seconds),
+            ("max_file_bytes", limits.file_bytes),
+            ("max_open_files", limits.open_files),
+            ("max_processes", limits.processes),
+            ("max_private_bytes", Some(limits.private_bytes)),
+        ];
+        let counts =
+            counts.into_iter().filter_map(|(name, limit)| Some((name.into(), limit?.into())));
+        let timeout =
+            limits.timeout.map(|timeout| ("timeout_s".into(), timeout.as_secs_f64().into()));
+        Self {
+            namespaces: &NAMESPACES,
+            landlock_abi: plan.landlock_abi,
+            landlock_lacks: doctor::landlock_lacks(plan.landlock_abi)
+                .map(|(name, _)| name)
+                .collect(),
+            seccomp: true,
+            limits: counts.chain(timeout).collect(),
+            pin: pin.map(|(digest, coverage)| Pin {
+                sha256: digest.to_string(),
+                covers: if coverage == Coverage::File { "file" } else { "chain" },
+            }),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Grants what the command and the policy's programs need to start, and checks the pin.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::environment::Environment;
+use super::{Error, Tree, grants};
+use crate::binary::{self, Coverage, Digest, Inspector, Pin, Program, Role};
+use crate::host::Caller;
+use crate::plan::Execute;
+use crate::policy::Policy;
+
+pub(super) struct Command {
+    pub program: Program,
+    pub args: Vec<OsString>,
+    pub pin: Option<(Digest, Coverage)>,
+}
+
+pub(super) fn add(
+    caller: &Caller,
+    policy: &Policy,
+    mut args: Vec<OsString>,
+    env: &mut Environment,
+    tree: &mut Tree,
+) -> Result<Command, Error> {
+    if args.is_empty() {
+        args.push(policy.command.as_ref().ok_or(Error::NoCommand)?.value.clone().into());
+    }
+    let (limited, pinned) = (policy.execute.is_some(), !policy.digests.is_empty());
+    let search_path = env.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| caller.search_path());
+    let inspect =
+        |name: &Path, tree: &Tree, whole_package: bool| -> Result<Program, binary::Error> {
+            let system_granted = !limited && tree.host(Path::new("/usr")).is_some();
+            let granted = &|path: &Path| !whole_package && tree.host(path).is_some();
+            Inspector { caller, interpreter_path: &search_path, system_granted, granted }
+                .inspect(name)
+        };
+
+    let program = inspect(args[0].as_ref(), tree, pinned)?;
+    if let Some(only) = &policy.command
+        && caller.existing(&only.value).is_none_or(|only| only.path != program.target().path)
+    {
+        let (origin, expected) = (only.origin.clone(), only.value.clone());
+        return Err(Error::OtherCommand { origin, expected, found: program.path });
+    }
+    let pin = check_pin(caller, policy, &program, tree)?;
+
+    for name in &policy.programs {
+        // A link in a writable directory on PATH could lead to any script of the user's.
+        let planted = |other: &Program, tree: &Tree| {
+            let target = other.target();
+            let steered = target.links.iter().any(|link| tree.writable(&link.path));
+            other.is_script && steered && tree.host(&target.path).is_none()
+        };
+        if let Some(other) =
+            inspect(name.value.as_ref(), tree, false).ok().filter(|other| !planted(other, tree))
+        {
+            expose(&other, env, tree);
+        }
+    }
+    expose(&program, env, tree);
+
+    if let Some(listed) = &policy.execute {
+        let_run(&program, tree);
+        for (rule, found) in grants::resolve_all(caller, policy, listed)? {
+            grants::refuse_planted(&rule.origin, &found, tree)?;
+            if found.is_dir() {
+                tree.mount(&found, |host| host.execute = Execute::Run);
+            } else {
+                let other =
+                    inspect(&caller.absolute(&rule.value.path).unwrap_or(found.path), tree, false)?;
+                expose(&other, env, tree);
+                let_run(&other, tree);
+            }
+        }
+    }
+    // The exec then goes through a read-only mount of the very file that was hashed.
+    for (_, file) in program.stages.iter().filter(|(role, _)| pinned && *role != Role::Loader) {
+        tree.mount(file, |host| host.pinned = true);
+    }
+    Ok(Command { program, args, pin })
+}
+
+fn expose(program: &Program, env: &mut Environment, tree: &mut Tree) {
+    for found in program.runtime.iter().chain(program.needs()) {
+        tree.expose(found);
+    }
+    for directory in &program.library_directories {
+        if tree.host(&directory.path).is_some() || tree.beneath(&directory.path).next().is_some() {
+            tree.route(directory);
+        }
+    }
+    for name in &program.variables {
+        if let Some(value) = std::env::var_os(name) {
+            env.entry(name.into()).or_insert(value);
+        }
+    }
+}
+
+/// Every other mount is `noexec`, so that the loader cannot be used to start another program.
+fn let_run(program: &Program, tree: &mut Tree) {
+    let libraries = program.libraries.iter().map(|file| (file, Execute::Load));
+    for (file, execute) in
+        libraries.chain(program.stages.iter().map(|(_, file)| (file, Execute::Run)))
+    {
+        if tree.host(&file.path).is_none_or(|host| host.execute < execute) {
+            tree.mount(file, |host| (host.write, host.execute) = (false, execute));
+        }
+    }
+}
+
+fn check_pin(
+    caller: &Caller,
+    policy: &Policy,
+    program: &Program,
+    tree: &Tree,
+) -> Result<Option<(Digest, Coverage)>, Error> {
+    if policy.digests.is_empty() {
+        return Ok(None);
+    }
+    let pin = Pin::new(caller, program)?;
+    let parts = || program.needs().chain(&pin.linked);
+    let at_or_above = parts().chain(&program.library_directories).flat_map(|part| part.places());
+    let beneath = parts().flat_map(|part| tree.beneath(&part.path)).map(|(path, _)| path);
+    let writable = |path: &&Path| tree.host(path).is_some_and(|host| host.write && !host.devices);
+    if let Some(path) = at_or_above.chain(beneath).find(writable) {
+        return Err(Error::WritablePin(path.into()));
+    }
+
+    let mut checked = None;
+    for rule in &policy.digests {
+        let (origin, path, expected) = (rule.origin.clone(), program.path.clone(), rule.value);
+        checked = match pin.check(expected)? {
+            Ok(coverage) => Some((expected, coverage)),
+            Err(_) if pin.is_file_digest(expected)? => {
+                return Err(Error::PartialPin { origin, path });
+            }
+            Err(found) => return Err(Error::Mismatch { origin, path, expected, found }),
+        };
+    }
+    Ok(checked)
+}

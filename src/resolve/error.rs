@@ -1,0 +1,69 @@
+//! Why a policy cannot be held on this host.
+
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+
+use crate::binary::{self, Digest};
+use crate::launcher;
+use crate::policy::Origin;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Binary(#[from] binary::Error),
+    #[error(transparent)]
+    Launcher(#[from] launcher::Error),
+
+    #[error("{origin}: {} does not exist; create it, or drop the grant (a policy can mark it \"optional\")", path.display())]
+    Absent { origin: Origin, path: PathBuf },
+    #[error("{origin}: {} leads through a link to {}, which does not exist; repair the link", path.display(), target.display())]
+    Dangling { origin: Origin, path: PathBuf, target: PathBuf },
+    #[error("{origin}: cannot reach {}: {cause}; check the path and its permissions", path.display())]
+    Unreachable { origin: Origin, path: PathBuf, cause: String },
+    #[error(
+        "{origin}: the sandbox has its own {own}; name single devices, or pass an open file with --keep-fd"
+    )]
+    OwnTree { origin: Origin, own: &'static str },
+    #[error("{origin}: {} is your home or above it; start from the project's directory, or name what is needed", path.display())]
+    Home { origin: Origin, path: PathBuf },
+    #[error("{origin}: writing to {} would let the command change safe-cli's own {}; grant a narrower directory", path.display(), own.display())]
+    OwnState { origin: Origin, path: PathBuf, own: PathBuf },
+    #[error("{origin}: the link {} is in a writable grant, so a command could have made it; if you mean {}, name that", link.display(), target.display())]
+    PlantedLink { origin: Origin, link: PathBuf, target: PathBuf },
+    #[error("{origin}: {} does not exist, so the command could create it; create it first, or mark the deny \"optional\" in a policy", path.display())]
+    AbsentDeny { origin: Origin, path: PathBuf },
+    #[error("{origin}: the command needs {} to start, and this denies it; narrow the deny", path.display())]
+    DeniedCommand { origin: Origin, path: PathBuf },
+    #[error("cannot start in {}: it is not a directory that you can reach", .0.display())]
+    WorkingDirectory(PathBuf),
+    #[error("--keep-fd {fd} {problem}")]
+    KeptDescriptor { fd: RawFd, problem: &'static str },
+
+    #[error("no command was given; put one after --")]
+    NoCommand,
+    #[error("{origin}: this policy is for {}, not {}; run that, or use another policy", expected.display(), found.display())]
+    OtherCommand { origin: Origin, expected: PathBuf, found: PathBuf },
+    #[error("{origin}: {} has changed: its sha256 digest is {found}, not the pinned {expected}; if you trust the change, pin it again with `safe-cli pin`", path.display())]
+    Mismatch { origin: Origin, path: PathBuf, expected: Digest, found: Digest },
+    #[error("{origin}: that sha256 digest covers {} alone, and not its interpreter and package; use the one that `safe-cli pin` prints", path.display())]
+    PartialPin { origin: Origin, path: PathBuf },
+    #[error("the pin cannot hold, because the sandbox could write {}; install the command elsewhere, or narrow the write grant", .0.display())]
+    WritablePin(PathBuf),
+
+    #[error(
+        "{origin}: the policy requires Landlock ABI {needed}, and this kernel has {found}; use a newer kernel, or lower the requirement"
+    )]
+    OldLandlock { origin: Origin, needed: u8, found: u8 },
+    #[error(
+        "{origin}: Landlock ABI {abi} cannot tell one Unix socket from another; allow \"@unix-sockets\" to open every socket under a grant"
+    )]
+    SocketsNotHeld { origin: Origin, abi: u8 },
+    #[error(
+        "the kernel does not apply a process limit to root; run as an ordinary user, or drop the limit"
+    )]
+    RootProcessLimit,
+    #[error(
+        "the policy does not allow {0}, so no command can run; add \"extends\": [\"default\"], or allow \"@basic\""
+    )]
+    CannotStart(&'static str),
+}

@@ -1,0 +1,156 @@
+//! Resolves a Policy against this host into the Plan that the launcher enforces.
+
+mod command;
+mod deny;
+mod environment;
+mod error;
+mod furnish;
+mod git;
+mod grants;
+mod tree;
+
+pub use error::Error;
+pub use furnish::STAND_IN;
+pub use git::Guard;
+pub use tree::Tree;
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::stat::fstat;
+
+use crate::binary::{Coverage, Digest};
+use crate::host::{Caller, Resolved};
+use crate::plan::{Limits, Plan};
+use crate::policy::Policy;
+use crate::policy::syscalls::{self, Arch, Conditions, Table};
+use crate::{launcher, sys};
+
+const DEFAULT_PRIVATE_BYTES: u64 = 1 << 30;
+/// From this ABI on, Landlock governs connecting to named Unix sockets.
+const SOCKET_ABI: u8 = 9;
+
+/// What to run under a policy.
+#[derive(Default)]
+pub struct Request {
+    /// Empty for the policy's own command.
+    pub command: Vec<OsString>,
+    pub cwd: Option<PathBuf>,
+    pub keep_fds: Vec<RawFd>,
+    /// Directories that the host writes to afterwards, which the command must not swap.
+    pub host_outputs: Vec<Resolved>,
+}
+
+/// A Plan, and what else was learned in making it.
+pub struct Prepared {
+    pub plan: Plan,
+    pub tree: Tree,
+    pub syscalls: Table,
+    pub pin: Option<(Digest, Coverage)>,
+    /// The directory that the command was to start in, if the policy does not grant it.
+    pub ungranted_cwd: Option<PathBuf>,
+    pub guards: Vec<Guard>,
+}
+
+pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Prepared, Error> {
+    let landlock_abi = launcher::usable_abi()?;
+    check_host(caller, policy, landlock_abi)?;
+    request.keep_fds.iter().try_for_each(|&fd| check_kept(fd))?;
+
+    let mut tree = Tree::new(policy.execute.is_none());
+    grants::add(caller, policy, &mut tree)?;
+    let denies = deny::resolve(caller, policy, &tree)?;
+    let repositories = git::find(caller, policy, &mut tree);
+    let guards = git::protect(caller, &repositories, &mut tree);
+    grants::protect_own_files(caller, policy, &request.host_outputs, &mut tree)?;
+
+    let mut env = environment::from_policy(policy);
+    let command = command::add(caller, policy, request.command, &mut env, &mut tree)?;
+    denies.spare(&command.program)?;
+
+    furnish::add(caller, policy, &mut tree);
+    let (cwd, ungranted_cwd) = furnish::working_directory(caller, request.cwd, &denies, &mut tree)?;
+    let masked = denies.apply(caller, &mut tree);
+    let uses_git = !repositories.is_empty()
+        || command.program.path.ends_with("git")
+        || tree.has_writable_directory();
+    git::configure(caller, policy.git.settings && uses_git, &masked, &mut env, &mut tree);
+    environment::complete(caller, &cwd, &mut env, &mut tree);
+
+    let conditions = Conditions {
+        landlock_holds_sockets: landlock_abi >= SOCKET_ABI,
+        execution_limited: policy.execute.is_some(),
+    };
+    let syscalls = Table::new(&policy.syscalls, conditions, Arch::NATIVE);
+    let plan = Plan {
+        nodes: tree.nodes(),
+        program: command.program.path,
+        args: command.args,
+        env: env.into_iter().collect(),
+        cwd,
+        keep_fds: request.keep_fds,
+        loopback: policy.loopback,
+        landlock_abi,
+        filter: syscalls::compile(&syscalls),
+        limits: limits(policy),
+    };
+    Ok(Prepared { plan, tree, syscalls, pin: command.pin, ungranted_cwd, guards })
+}
+
+/// Refuses a policy that this host cannot hold, or under which nothing could run.
+fn check_host(caller: &Caller, policy: &Policy, abi: u8) -> Result<(), Error> {
+    if let Some(least) = policy.landlock_abi.as_ref().filter(|least| least.value > abi) {
+        return Err(Error::OldLandlock {
+            origin: least.origin.clone(),
+            needed: least.value,
+            found: abi,
+        });
+    }
+    let opted_in = policy.syscalls.allows(syscalls::groups::UNIX_SOCKET);
+    if let Some(rule) = policy.connect.first().filter(|_| abi < SOCKET_ABI && !opted_in) {
+        return Err(Error::SocketsNotHeld { origin: rule.origin.clone(), abi });
+    }
+    if policy.limits.max_processes.is_some() && caller.is_real_root() {
+        return Err(Error::RootProcessLimit);
+    }
+    match ["execve", "exit_group"].into_iter().find(|call| !policy.syscalls.allows(call)) {
+        Some(call) => Err(Error::CannotStart(call)),
+        None => Ok(()),
+    }
+}
+
+fn check_kept(fd: RawFd) -> Result<(), Error> {
+    let refuse = |problem| Err(Error::KeptDescriptor { fd, problem });
+    if fd < 3 {
+        return refuse("is a standard stream, which the command has anyway; leave the flag out");
+    }
+    let Ok(file) = sys::inherited(fd) else { return refuse("is not open; open it in the caller") };
+    let is_directory =
+        fstat(&file).is_ok_and(|about| about.st_mode & libc::S_IFMT == libc::S_IFDIR);
+    if is_directory || fcntl(&file, FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_PATH != 0)
+    {
+        return refuse("leads into the host's tree, past every mount; grant the path instead");
+    }
+    Ok(())
+}
+
+fn limits(policy: &Policy) -> Limits {
+    let limits = policy.limits;
+    Limits {
+        timeout: limits.timeout_s.map(|seconds| Duration::from_secs_f64(seconds.0)),
+        stdout_bytes: limits.max_stdout_bytes,
+        stderr_bytes: limits.max_stderr_bytes,
+        cpu_seconds: limits.cpu_time_s.map(u64::from),
+        file_bytes: limits.max_file_bytes,
+        open_files: limits.max_open_files.map(u64::from),
+        processes: limits.max_processes.map(u64::from),
+        // The kernel rounds the size up, and takes one that wraps round to zero for no limit.
+        private_bytes: limits
+            .max_private_bytes
+            .map_or(DEFAULT_PRIVATE_BYTES, u64::from)
+            .min(1 << 60),
+    }
+}

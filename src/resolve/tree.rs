@@ -1,0 +1,216 @@
+//! The sandbox's file tree while it is being worked out. Every path in it is free of links.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
+use std::ops::Bound;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use crate::host::{Caller, Resolved};
+use crate::plan::{Execute, Host, Kind, Node};
+
+/// Keyed on bytes, which compare faster than components and still put a parent first.
+pub struct Tree {
+    /// The mounts, and the files that we write.
+    nodes: BTreeMap<OsString, Kind>,
+    /// Links and plain directories, to be made wherever the host's are not visible.
+    scaffold: BTreeMap<OsString, Kind>,
+    /// Mounts that are there so that the path cannot be renamed or replaced.
+    held: BTreeSet<OsString>,
+    executes_all: bool,
+}
+
+impl Tree {
+    pub(super) fn new(executes_all: bool) -> Self {
+        let (nodes, scaffold, held) = Default::default();
+        Self { nodes, scaffold, held, executes_all }
+    }
+
+    /// The nearest node at or above `path`.
+    pub fn cover<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Kind)> {
+        path.ancestors().find_map(|above| Some((above, self.nodes.get(above.as_os_str())?)))
+    }
+
+    /// The grant through which the host's `path` is visible.
+    pub fn host(&self, path: &Path) -> Option<Host> {
+        if let Some((_, Kind::Host(host))) = self.cover(path) { Some(*host) } else { None }
+    }
+
+    pub fn writable(&self, path: &Path) -> bool {
+        self.host(path).is_some_and(|host| host.write)
+    }
+
+    /// Whether `found` is visible by the name that it was looked up by.
+    pub fn shows(&self, found: &Resolved) -> bool {
+        found.places().all(|place| {
+            self.host(place).is_some() || self.scaffold.contains_key(place.as_os_str())
+        })
+    }
+
+    pub fn has_grant_beneath(&self, directory: &Path) -> bool {
+        self.beneath(directory).any(|(_, kind)| matches!(kind, Kind::Host(_)))
+    }
+
+    pub(super) fn exactly(&self, path: &Path) -> Option<&Kind> {
+        self.nodes.get(path.as_os_str())
+    }
+
+    pub(super) fn beneath(&self, directory: &Path) -> impl Iterator<Item = (&Path, &Kind)> {
+        let start = directory.join("").into_os_string();
+        [&self.nodes, &self.scaffold].into_iter().flat_map(move |map| {
+            let start = start.clone();
+            let after = map.range::<OsStr, _>((Bound::Excluded(&*start), Bound::Unbounded));
+            let within = after.take_while(move |(path, _)| {
+                path.as_encoded_bytes().starts_with(start.as_encoded_bytes())
+            });
+            within.map(|(path, kind)| (Path::new(path), kind))
+        })
+    }
+
+    pub(super) fn directories(&self) -> impl Iterator<Item = (&Path, Host)> {
+        self.nodes.iter().filter_map(|(path, kind)| match kind {
+            Kind::Host(host) if host.directory && !host.devices => Some((Path::new(path), *host)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn named_writes(&self) -> BTreeSet<PathBuf> {
+        let writes =
+            self.nodes.iter().filter(|(_, kind)| matches!(kind, Kind::Host(host) if host.write));
+        writes.filter(|(path, _)| !self.held.contains(*path)).map(|(path, _)| path.into()).collect()
+    }
+
+    pub(super) fn has_writable_directory(&self) -> bool {
+        self.directories().any(|(_, host)| host.write)
+    }
+
+    pub(super) fn insert(&mut self, path: impl Into<PathBuf>, kind: Kind) {
+        let map = if matches!(kind, Kind::Directory | Kind::Link(_)) {
+            &mut self.scaffold
+        } else {
+            &mut self.nodes
+        };
+        map.insert(path.into().into(), kind);
+    }
+
+    pub(super) fn remove_where(&mut self, gone: impl Fn(&Path) -> bool) {
+        self.nodes.retain(|path, _| !gone(Path::new(path)));
+        self.scaffold.retain(|path, _| !gone(Path::new(path)));
+    }
+
+    /// Makes the links that lead to `found`, so that its usual name works.
+    pub(super) fn route(&mut self, found: &Resolved) {
+        for link in &found.links {
+            self.insert(&link.path, Kind::Link(link.target.clone()));
+        }
+        for directory in &found.detours {
+            self.insert(directory, Kind::Directory);
+        }
+    }
+
+    /// Mounts `found` with the access that it has so far, or read-only, and lets `change` adjust it.
+    pub(super) fn mount(&mut self, found: &Resolved, change: impl FnOnce(&mut Host)) {
+        if let Some(about) = &found.about {
+            self.route(found);
+            self.mount_at(&found.path, about, change);
+        }
+    }
+
+    fn mount_at(&mut self, path: &Path, about: &Metadata, change: impl FnOnce(&mut Host)) {
+        let (kind, so_far) = (about.file_type(), self.host(path));
+        let device_directory =
+            kind.is_dir() && path.starts_with("/dev") && !path.starts_with("/dev/shm");
+        let mut host = Host {
+            stamp: about.into(),
+            pinned: so_far.is_some_and(|host| host.pinned),
+            directory: kind.is_dir(),
+            devices: kind.is_char_device() || kind.is_block_device() || device_directory,
+            write: so_far.is_some_and(|host| host.write),
+            connect: so_far.is_some_and(|host| host.connect),
+            execute: so_far
+                .map_or(if self.executes_all { Execute::Run } else { Execute::No }, |host| {
+                    host.execute
+                }),
+        };
+        change(&mut host);
+        self.insert(path, Kind::Host(host));
+    }
+
+    /// Makes `found` visible, and leaves it as it is if a grant already does.
+    pub(super) fn expose(&mut self, found: &Resolved) {
+        match self.host(&found.path) {
+            Some(_) => self.route(found),
+            None => self.mount(found, |_| {}),
+        }
+    }
+
+    /// Makes `found` read-only if it is writable, and keeps its name from being given to another.
+    pub(super) fn protect(&mut self, caller: &Caller, found: &Resolved) {
+        self.hold_route(caller, found);
+        if self.writable(&found.path) {
+            self.mount(found, |host| host.write = false);
+        }
+    }
+
+    /// A mount moves with its parent, and a link can be replaced. A mount point can be neither
+    /// renamed nor removed, so each writable step on the way to `found` becomes one.
+    pub(super) fn hold_route(&mut self, caller: &Caller, found: &Resolved) {
+        for link in &found.links {
+            self.hold(&link.path, &link.about);
+        }
+        for above in found.places().flat_map(|place| place.ancestors().skip(1)) {
+            if above.parent().is_some_and(|parent| self.writable(parent))
+                && let Some(about) = caller.existing(above).and_then(|directory| directory.about)
+            {
+                self.hold(above, &about);
+            }
+        }
+    }
+
+    pub(super) fn hold(&mut self, path: &Path, about: &Metadata) {
+        if path.parent().is_some_and(|parent| self.writable(parent)) && self.host(path).is_some() {
+            self.mount_at(path, about, |_| {});
+            self.held.insert(path.into());
+        }
+    }
+
+    /// The tree as the launcher builds it: with every parent directory, and with no needless mount.
+    pub(super) fn nodes(&self) -> Vec<Node> {
+        let mut all: BTreeMap<&OsStr, (Kind, bool)> = BTreeMap::new();
+        let mut needless = BTreeSet::new();
+        let scaffold = self.scaffold.iter().filter(|(path, _)| !self.nodes.contains_key(*path));
+        for (name, kind) in self.nodes.iter().chain(scaffold) {
+            let (path, mut kind) = (Path::new(name), kind.clone());
+            let Some(parent) = path.parent() else { continue };
+            let above = self
+                .cover(parent)
+                .map(|(path, kind)| all.get(path.as_os_str()).map_or(kind, |(kind, _)| kind));
+            let create = matches!(above, None | Some(Kind::Private { .. } | Kind::Empty));
+            match (&mut kind, above) {
+                (Kind::Host(host), Some(Kind::Host(outer))) => {
+                    host.execute = host.execute.max(outer.execute);
+                    host.connect |= outer.connect;
+                    let access = |host: &Host| {
+                        (host.write, host.connect, host.execute, host.devices, host.pinned)
+                    };
+                    if access(host) == access(outer) && !self.held.contains(name) {
+                        needless.insert(&**name);
+                    }
+                }
+                (Kind::Mask(_), _) => {}
+                _ if !create => continue,
+                _ => {}
+            }
+            all.insert(name, (kind, create));
+            let missing = parent.ancestors().map(Path::as_os_str).filter(|_| create);
+            for directory in
+                missing.take_while(|above| *above != "/" && !self.nodes.contains_key(*above))
+            {
+                all.entry(directory).or_insert((Kind::Directory, true));
+            }
+        }
+        let needed = all.into_iter().filter(|(path, _)| !needless.contains(path));
+        needed.map(|(path, (kind, create))| Node { path: path.into(), kind, create }).collect()
+    }
+}

@@ -1,0 +1,137 @@
+//! Descriptors: passing, closing, and the `ioctl` and `fcntl` requests that we make.
+
+use std::io::IoSliceMut;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::path::Path;
+use std::ptr::null_mut;
+
+use libc::{c_int, ioctl};
+use nix::NixPath;
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+
+use super::{adopt, check};
+
+/// Closes all but `keep`. Only for a forked child, which never drops what its parent owned.
+pub fn close_all_except(mut keep: Vec<RawFd>) -> nix::Result<()> {
+    keep.sort_unstable();
+    let mut first = 0;
+    for end in keep.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {
+        if first < end {
+            // SAFETY: the owners of these descriptors are never used or dropped in this process.
+            check(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
+        }
+        first = end.saturating_add(1);
+    }
+    Ok(())
+}
+
+/// A copy of a descriptor that the caller left open for us. Ours are all close-on-exec.
+pub fn inherited(fd: RawFd) -> nix::Result<OwnedFd> {
+    // SAFETY: takes no pointer, and a closed descriptor is an error.
+    if check(unsafe { libc::fcntl(fd, libc::F_GETFD) })? != 0 {
+        return Err(Errno::EBADF);
+    }
+    // SAFETY: returns a new descriptor.
+    unsafe { adopt(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)) }
+}
+
+/// Receives one message, and up to two descriptors with it.
+pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
+    let (mut parts, mut space) = ([IoSliceMut::new(buffer)], nix::cmsg_space!([RawFd; 2]));
+    let (fd, flags) = (socket.as_fd().as_raw_fd(), MsgFlags::MSG_CMSG_CLOEXEC);
+    let message = recvmsg::<()>(fd, &mut parts, Some(&mut space), flags)?;
+    let passed = match message.cmsgs()?.next() {
+        Some(ControlMessageOwned::ScmRights(passed)) => passed,
+        _ => Vec::new(),
+    };
+    // SAFETY: the kernel has just made these descriptors for us.
+    let passed = passed.into_iter().map(|fd| unsafe { adopt(fd) }).collect::<Result<_, _>>()?;
+    Ok((message.bytes, passed))
+}
+
+pub fn unread_bytes(pipe: impl AsFd) -> nix::Result<usize> {
+    let mut count: c_int = 0;
+    // SAFETY: FIONREAD writes one int.
+    check(unsafe { ioctl(pipe.as_fd().as_raw_fd(), libc::FIONREAD, &mut count) })?;
+    Ok(count as usize)
+}
+
+/// Makes the write end of a pipe non-blocking, and has each read of the pipe send us SIGIO.
+pub fn signal_reads(pipe: impl AsFd) -> nix::Result<()> {
+    let fd = pipe.as_fd().as_raw_fd();
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        check(libc::fcntl(fd, libc::F_SETOWN, libc::getpid()))?;
+        check(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC | libc::O_NONBLOCK)).map(drop)
+    }
+}
+
+/// Whether any process has `file` open or mapped for writing. Only its owner may ask.
+pub fn has_writer(file: impl AsFd) -> nix::Result<bool> {
+    const F_SETSIG: c_int = 10;
+    let fd = file.as_fd().as_raw_fd();
+    // SAFETY: no call takes a pointer. A writer that breaks the lease sends an ignored signal.
+    unsafe {
+        check(libc::fcntl(fd, F_SETSIG, libc::SIGURG))?;
+        match check(libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK)) {
+            Err(Errno::EAGAIN) => Ok(true),
+            taken => {
+                taken.and(check(libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK))).and(Ok(false))
+            }
+        }
+    }
+}
+
+/// Unlocks a new PTY, puts its master in packet mode, and makes its slave the controlling terminal
+/// of this session.
+pub fn take_slave(master: impl AsFd) -> nix::Result<OwnedFd> {
+    let master = master.as_fd().as_raw_fd();
+    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: the first two requests read one int, and TIOCGPTPEER returns a new descriptor.
+    unsafe {
+        check(ioctl(master, libc::TIOCSPTLCK, &0))?;
+        check(ioctl(master, libc::TIOCPKT, &1))?;
+        let slave = adopt(ioctl(master, libc::TIOCGPTPEER, flags))?;
+        check(ioctl(slave.as_raw_fd(), libc::TIOCSCTTY, 0)).and(Ok(slave))
+    }
+}
+
+pub fn copy_window_size(from: impl AsFd, to: impl AsFd) -> nix::Result<()> {
+    let mut size = [0u16; 4];
+    // SAFETY: `size` has the layout of `struct winsize`.
+    unsafe {
+        check(ioctl(from.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size))?;
+        check(ioctl(to.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size)).map(drop)
+    }
+}
+
+/// Sends a keyboard signal to the foreground job of a PTY.
+pub fn signal_foreground(master: impl AsFd, signal: Signal) -> nix::Result<()> {
+    // SAFETY: takes no pointer.
+    check(unsafe { ioctl(master.as_fd().as_raw_fd(), libc::TIOCSIG, signal as c_int) }).map(drop)
+}
+
+/// Brings `lo` up in the network namespace of `socket`.
+pub fn raise_loopback(socket: impl AsFd) -> nix::Result<()> {
+    let mut request = [0u8; size_of::<libc::ifreq>()];
+    request[..2].copy_from_slice(b"lo");
+    request[libc::IFNAMSIZ..][..2].copy_from_slice(&(libc::IFF_UP as i16).to_ne_bytes());
+    // SAFETY: `request` is a `struct ifreq` with a name and flags.
+    check(unsafe { ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &mut request) })
+        .map(drop)
+}
+
+pub fn network_namespace(socket: impl AsFd) -> nix::Result<OwnedFd> {
+    const SIOCGSKNS: u32 = 0x894c;
+    // SAFETY: takes no argument, and returns a new descriptor.
+    unsafe { adopt(ioctl(socket.as_fd().as_raw_fd(), SIOCGSKNS as _)) }
+}
+
+pub fn has_access_list(path: &Path) -> bool {
+    let name = c"system.posix_acl_access".as_ptr();
+    // SAFETY: both are C strings, and with a size of zero the kernel writes nothing.
+    path.with_nix_path(|path| unsafe { libc::lgetxattr(path.as_ptr(), name, null_mut(), 0) } > 0)
+        .unwrap_or(true)
+}

@@ -1,0 +1,29 @@
+//! The system calls that `nix` and `std` have no safe form of. The only home of `unsafe`.
+#![allow(unsafe_code)]
+
+mod descriptor;
+mod mount;
+mod privilege;
+mod process;
+mod trace;
+
+pub use descriptor::*;
+pub use mount::*;
+pub use privilege::*;
+pub use process::*;
+pub use trace::*;
+
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+
+fn check(result: impl Into<i64>) -> nix::Result<i64> {
+    Errno::result(result.into())
+}
+
+/// # Safety
+/// `result` comes from a call that returns a new descriptor, which nothing else owns.
+unsafe fn adopt(result: impl Into<i64>) -> nix::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}

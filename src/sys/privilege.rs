@@ -1,0 +1,46 @@
+//! Giving up privilege: capabilities, Landlock and seccomp.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use libc::syscall;
+use nix::errno::Errno;
+
+use super::check;
+use crate::plan::Instruction;
+
+/// Empties every capability set. The bounding set goes too, or uid 0 would regain all at exec.
+pub fn drop_capabilities() -> nix::Result<()> {
+    for capability in 0u64.. {
+        // SAFETY: takes no pointer.
+        match check(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0u64, 0u64, 0u64) }) {
+            Ok(_) => {}
+            Err(Errno::EINVAL) if capability > 0 => break,
+            Err(error) => return Err(error),
+        }
+    }
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: these have the layouts of a version 3 header and of its two data structures.
+    check(unsafe { syscall(libc::SYS_capset, &mut header, &sets) }).map(drop)
+}
+
+/// The Landlock ABI that the kernel claims to have.
+pub fn landlock_version() -> nix::Result<i64> {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel reads nothing.
+    check(unsafe { syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) })
+}
+
+pub fn enforce_landlock(ruleset: impl AsFd) -> nix::Result<()> {
+    let fd = ruleset.as_fd().as_raw_fd();
+    // SAFETY: takes no pointer.
+    check(unsafe { syscall(libc::SYS_landlock_restrict_self, fd, 0) }).map(drop)
+}
+
+pub fn install_filter(filter: &[Instruction]) -> nix::Result<()> {
+    let len = filter.len().try_into().map_err(|_| Errno::E2BIG)?;
+    let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
+    // SAFETY: `Instruction` has the layout of `sock_filter`, and the kernel only reads `len` of them.
+    check(unsafe { syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) })
+        .map(drop)
+}

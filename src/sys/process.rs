@@ -1,0 +1,90 @@
+//! Starting and reaping processes, and their signal state.
+
+use std::ffi::{CStr, CString};
+use std::os::unix::process::ExitStatusExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitStatus;
+use std::ptr::{null, null_mut};
+
+use libc::{c_char, c_int, c_void, syscall};
+use nix::errno::Errno;
+use nix::sched::CloneFlags;
+use nix::unistd::Pid;
+
+use super::check;
+
+/// Forks into new namespaces and runs `child` there. Only for a process with one thread: the child
+/// would wait forever on a lock that another thread held.
+pub fn fork_into(namespaces: CloneFlags, child: impl FnOnce()) -> nix::Result<Pid> {
+    let flags = (namespaces - CloneFlags::CLONE_VM).bits() | libc::SIGCHLD;
+    // SAFETY: without CLONE_VM the child has its own copy of all memory, and it never returns.
+    match check(unsafe { syscall(libc::SYS_clone, flags as u64, 0usize, 0usize, 0usize, 0usize) })?
+    {
+        0 => {
+            let failed = catch_unwind(AssertUnwindSafe(child)).is_err();
+            // SAFETY: ends the process, and runs none of the parent's exit handlers.
+            unsafe { libc::_exit(failed.into()) }
+        }
+        pid => Ok(Pid::from_raw(pid as i32)),
+    }
+}
+
+/// Runs `child` in a new process that borrows this one's memory until it executes a program or
+/// returns, as `posix_spawn` does. That saves copying the page tables.
+pub fn spawn(mut child: &mut dyn FnMut()) -> nix::Result<Pid> {
+    extern "C" fn enter(child: *mut c_void) -> c_int {
+        // SAFETY: this is the pointer passed below, whose owner is suspended.
+        (unsafe { &mut *child.cast::<&mut dyn FnMut()>() })();
+        127
+    }
+    let mut stack = Vec::<u128>::with_capacity(4096);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK suspends this thread for as long as the child uses `stack` and `child`.
+    let pid = check(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut child).cast()) })?;
+    Ok(Pid::from_raw(pid as i32))
+}
+
+/// Strings in the form that `execve` takes, made beforehand so that the call allocates nothing.
+pub struct StringArray {
+    _strings: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+impl StringArray {
+    pub fn new(strings: impl Iterator<Item = Vec<u8>>) -> nix::Result<Self> {
+        let strings: Vec<_> =
+            strings.map(CString::new).collect::<Result<_, _>>().map_err(|_| Errno::EINVAL)?;
+        let pointers = strings.iter().map(|string| string.as_ptr()).chain([null()]).collect();
+        Ok(Self { _strings: strings, pointers })
+    }
+}
+
+pub fn execute(program: &CStr, args: &StringArray, env: &StringArray) -> Errno {
+    // SAFETY: each array ends in null and points into strings that it owns.
+    unsafe { libc::execve(program.as_ptr(), args.pointers.as_ptr(), env.pointers.as_ptr()) };
+    Errno::last()
+}
+
+/// `waitpid`, which unlike that of `nix` can report real-time signals.
+pub fn wait(pid: i32, flags: c_int) -> nix::Result<Option<(Pid, ExitStatus)>> {
+    let mut status = 0;
+    // SAFETY: `status` is a place for one int.
+    let found = check(unsafe { libc::waitpid(pid, &mut status, flags | libc::__WALL) })?;
+    Ok((found > 0).then(|| (Pid::from_raw(found as i32), ExitStatus::from_raw(status))))
+}
+
+/// Makes the action of `signal` the default one.
+pub fn reset_signal(signal: c_int) {
+    let default = [0u64; 4];
+    // SAFETY: zeros are the kernel's `struct sigaction` for SIG_DFL. The C library would refuse the
+    // signals that it reserves.
+    unsafe { syscall(libc::SYS_rt_sigaction, signal, &default, null_mut::<u64>(), 8usize) };
+}
+
+pub fn is_ignored(signal: c_int) -> bool {
+    let mut action = [0u64; 4];
+    // SAFETY: `action` has the size of the kernel's `struct sigaction`, whose handler comes first.
+    unsafe { syscall(libc::SYS_rt_sigaction, signal, null::<u64>(), &mut action, 8usize) };
+    action[0] == libc::SIG_IGN as u64
+}
