@@ -1,3 +1,3 @@
-fn main() -> std::process::ExitCode {
-    safe_cli_runner::cli::main().into()
-}
+#![no_main]
+
+safe_cli_runner::entry_point!(safe_cli_runner::cli::main);

@@ -5,18 +5,22 @@ use std::fs::Metadata;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 pub const HOSTNAME: &str = "sandbox";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     /// The sandbox's whole file tree, each parent before its children.
     pub nodes: Vec<Node>,
+    #[serde(with = "path_bytes")]
     pub program: PathBuf,
     /// With the program's name first.
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
+    #[serde(with = "path_bytes")]
     pub cwd: PathBuf,
     pub keep_fds: Vec<RawFd>,
     pub loopback: bool,
@@ -25,9 +29,10 @@ pub struct Plan {
     pub limits: Limits,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Node {
     /// Absolute, and free of links.
+    #[serde(with = "path_bytes")]
     pub path: PathBuf,
     pub kind: Kind,
     /// The path is in a file system of the sandbox's own, where it has to be created. Otherwise it
@@ -35,10 +40,10 @@ pub struct Node {
     pub create: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
     Directory,
-    Link(PathBuf),
+    Link(#[serde(with = "path_bytes")] PathBuf),
     /// A file that exists only in the sandbox.
     File(Vec<u8>),
     /// The host's file or tree of the same name.
@@ -57,7 +62,7 @@ pub enum Kind {
     Mask(Mask),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     /// What the path named when the Plan was made. Anything else there is a refusal.
     pub stamp: Stamp,
@@ -72,7 +77,7 @@ pub struct Host {
     pub execute: Execute,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Execute {
     No,
     /// Can be mapped as a library, but not started.
@@ -81,7 +86,7 @@ pub enum Execute {
 }
 
 /// What covers a denied path.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Mask {
     Directory,
     File,
@@ -89,12 +94,12 @@ pub enum Mask {
     Zeros {
         size: u64,
         mode: u32,
-        modified: SystemTime,
+        modified: (i64, i64),
     },
 }
 
 /// Names a file, and changes when its contents do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub id: (u64, u64),
     pub size: u64,
@@ -114,7 +119,7 @@ impl From<&Metadata> for Stamp {
 }
 
 /// One classic BPF instruction, laid out as the kernel's `sock_filter`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Instruction {
     pub code: u16,
@@ -123,7 +128,7 @@ pub struct Instruction {
     pub operand: u32,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Limits {
     pub timeout: Option<Duration>,
     pub stdout_bytes: Option<u64>,
@@ -134,4 +139,20 @@ pub struct Limits {
     pub processes: Option<u64>,
     /// Of each private file system.
     pub private_bytes: u64,
+}
+
+/// Serde's own form of a path refuses names that are not UTF-8.
+mod path_bytes {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(from).map(PathBuf::from)
+    }
 }

@@ -1,6 +1,6 @@
 //! The few facts of an ELF file that say what it needs to start. Only they are read from disk.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -37,7 +37,9 @@ impl Elf {
         let small = || {
             segments.iter().filter(|segment| segment.p_filesz(endian) <= 16 * MAX_ENTRIES as u64)
         };
-        let loader = small().find_map(|segment| segment.interpreter(endian, data).ok()?);
+        let loader = small().find(|segment| segment.p_type(endian) == elf::PT_INTERP);
+        let loader = loader
+            .and_then(|segment| CStr::from_bytes_until_nul(segment.data(endian, data).ok()?).ok());
         let entries =
             small().find_map(|segment| segment.dynamic(endian, data).ok()?).unwrap_or(&[]);
         let values = |tag| {
@@ -61,14 +63,19 @@ impl Elf {
         });
         let strings = |tag| {
             values(tag).filter_map(move |offset| {
-                let text = data
-                    .read_bytes_at_until(table?.checked_add(offset)?..data.len().ok()?, 0)
-                    .ok()?;
-                Some(OsStr::from_bytes(text).to_owned())
+                let start = table?.checked_add(offset)?;
+                let length = data.len().ok()?.checked_sub(start)?.min(if tag == elf::DT_NEEDED {
+                    512
+                } else {
+                    16384
+                });
+                let text =
+                    CStr::from_bytes_until_nul(data.read_bytes_at(start, length).ok()?).ok()?;
+                Some(OsStr::from_bytes(text.to_bytes()).to_owned())
             })
         };
         Some(Self {
-            loader: loader.map(|path| OsStr::from_bytes(path).into()),
+            loader: loader.map(|path| OsStr::from_bytes(path.to_bytes()).into()),
             needed: strings(elf::DT_NEEDED).collect(),
             search: strings(elf::DT_RUNPATH).chain(strings(elf::DT_RPATH)).take(2).collect(),
         })

@@ -9,7 +9,7 @@ use super::args::Exec;
 use super::denials;
 use super::print::{quoted, say, say_briefly};
 use crate::host::{self, Caller};
-use crate::launcher::{self, Ending, Layer};
+use crate::launcher::{self, Ending, Layer, Sandbox};
 use crate::observe::{self, Tracer};
 use crate::report::{Destination, NOT_EXECUTABLE, NOT_FOUND, REFUSED, Report};
 use crate::resolve::{self, Guard, Prepared, Request};
@@ -18,7 +18,7 @@ use crate::{binary, doctor, policy};
 /// An exit status, and the reason for it.
 pub struct Refusal(pub u8, pub String);
 
-pub fn run(args: Exec) -> u8 {
+pub fn run(args: Exec, sandbox: Result<Sandbox, launcher::Error>) -> u8 {
     let (started, caller) = (Instant::now(), Caller::current());
     let failed = |error| {
         let path = args.report.as_deref().unwrap_or("".as_ref()).display();
@@ -36,10 +36,9 @@ pub fn run(args: Exec) -> u8 {
         keep_fds: args.keep_fd.clone(),
         host_outputs: destination.iter().filter_map(Destination::directory).collect(),
     };
-    let report =
-        confine(&args, &caller, request, started).unwrap_or_else(|Refusal(status, reason)| {
-            Report::refused(status, reason, started.elapsed())
-        });
+    let report = confine(sandbox, &args, &caller, request, started).unwrap_or_else(
+        |Refusal(status, reason)| Report::refused(status, reason, started.elapsed()),
+    );
     report.error.iter().for_each(say_briefly);
     destination
         .map_or(Ok(()), |destination| destination.write(&report))
@@ -47,6 +46,7 @@ pub fn run(args: Exec) -> u8 {
 }
 
 fn confine(
+    sandbox: Result<Sandbox, launcher::Error>,
     args: &Exec,
     caller: &Caller,
     request: Request,
@@ -59,7 +59,7 @@ fn confine(
     let mut attach = |init| {
         Tracer::attach(init, prepared.syscalls.clone()).map(|attached| tracer = Some(attached))
     };
-    let outcome = launcher::run(&prepared.plan, args.explain_denials.then_some(&mut attach));
+    let outcome = sandbox?.run(&prepared.plan, args.explain_denials.then_some(&mut attach));
     prepared.guards.iter().for_each(check_guard);
     let outcome = outcome?;
 
@@ -129,12 +129,12 @@ impl From<binary::Error> for Refusal {
 
 impl From<launcher::Error> for Refusal {
     fn from(error: launcher::Error) -> Self {
-        let status = match (error.layer, error.cause) {
+        let status = match (error.layer, error.cause()) {
             (Layer::Execute, Errno::ENOENT) => NOT_FOUND,
             (Layer::Execute, _) => NOT_EXECUTABLE,
             _ => REFUSED,
         };
-        let fix = doctor::fix(error.layer, error.cause);
+        let fix = doctor::fix(error.layer, error.cause());
         Self(status, fix.map_or(error.to_string(), |fix| format!("{error}; {fix}")))
     }
 }

@@ -32,18 +32,11 @@ pub fn examine() -> Vec<Check> {
     let ids = (geteuid(), getegid());
     let inside = |flags, probe: &dyn Fn() -> nix::Result<()>| {
         apart(flags | Clone::CLONE_NEWUSER, || {
-            launcher::map_user(ids).map_err(|error| error.cause).and_then(|()| probe())
+            launcher::map_user(ids).map_err(|error| error.cause()).and_then(|()| probe())
         })
     };
     let mount = |kind| sys::attach_mount(sys::new_mount(kind, &[], 0)?, AT_FDCWD, Path::new("/"));
-    let loopback = || {
-        sys::raise_loopback(socket(
-            AddressFamily::Inet,
-            SockType::Datagram,
-            SockFlag::empty(),
-            None,
-        )?)
-    };
+    let loopback = || sys::set_loopback(true);
 
     let created = |(name, flags)| {
         check(name, Layer::Namespaces, apart(flags | Clone::CLONE_NEWUSER, || Ok(())), "created")
@@ -73,7 +66,7 @@ pub fn examine() -> Vec<Check> {
 }
 
 fn landlock() -> Check {
-    let abi = launcher::usable_abi().map_err(|error| error.cause);
+    let abi = launcher::usable_abi().map_err(|error| error.cause());
     let denied = abi.and_then(|abi| {
         apart(Clone::empty(), || {
             prctl::set_no_new_privs()?;

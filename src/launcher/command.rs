@@ -10,6 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, tcsetpgrp};
 
+use super::cores::Cores;
 use super::error::{Context, Error, Layer};
 use crate::plan::{Limits, Plan};
 use crate::{hooks, sys};
@@ -17,6 +18,7 @@ use crate::{hooks, sys};
 /// Called by init once it has no capability left. Returns after the exec.
 pub(super) fn start(
     plan: &Plan,
+    cores: Cores,
     stdio: [BorrowedFd; 3],
     terminal: Option<&OwnedFd>,
     ruleset: OwnedFd,
@@ -40,8 +42,10 @@ pub(super) fn start(
                 dup2_stdin(stdio[0]).and(dup2_stdout(stdio[1])).and(dup2_stderr(stdio[2]))
             })
             .during(Layer::Streams, "connecting the standard streams")?;
-        (1..=64).for_each(sys::reset_signal);
+        // The one signal that init still ignores.
+        sys::reset_signal(libc::SIGPIPE);
         SigSet::empty().thread_set_mask().during(Layer::Process, "unblocking signals")?;
+        cores.restore().during(Layer::Process, "restoring the CPU affinity")?;
         set_limits(&plan.limits).during(Layer::Limits, "setting the resource limits")?;
         if !hooks::without("landlock") {
             sys::enforce_landlock(&ruleset)
@@ -53,6 +57,7 @@ pub(super) fn start(
     };
     let mut failure = None;
     let pid = sys::spawn(&mut || failure = become_command().err());
+    let _ = cores.restore();
     failure.map_or(pid.during(Layer::Process, "starting a process"), Err)
 }
 

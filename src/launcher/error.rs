@@ -4,16 +4,23 @@ use std::io;
 use std::path::Path;
 
 use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, thiserror::Error)]
-#[error("{step} failed: {}", cause.desc())]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+#[error("{step} failed: {}", self.cause().desc())]
 pub struct Error {
     pub layer: Layer,
     pub step: String,
-    pub cause: Errno,
+    errno: i32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+impl Error {
+    pub fn cause(&self) -> Errno {
+        Errno::from_raw(self.errno)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Layer {
     Process,
     Namespaces,
@@ -28,34 +35,16 @@ pub enum Layer {
     Execute,
 }
 
-impl Layer {
-    pub(super) const ALL: [Self; 10] = {
-        use Layer::*;
-        [
-            Process,
-            Namespaces,
-            Capabilities,
-            Proc,
-            Mounts,
-            Landlock,
-            Seccomp,
-            Limits,
-            Streams,
-            Execute,
-        ]
-    };
-}
-
 pub(super) trait Context<T>: Sized {
     fn errno(self) -> nix::Result<T>;
 
     fn during(self, layer: Layer, step: &str) -> Result<T, Error> {
-        self.errno().map_err(|cause| Error { layer, step: step.into(), cause })
+        self.errno().map_err(|cause| Error { layer, step: step.into(), errno: cause as i32 })
     }
 
     fn on(self, layer: Layer, step: &str, path: &Path) -> Result<T, Error> {
         let step = || format!("{step} {}", path.display());
-        self.errno().map_err(|cause| Error { layer, step: step(), cause })
+        self.errno().map_err(|cause| Error { layer, step: step(), errno: cause as i32 })
     }
 }
 

@@ -1,12 +1,14 @@
 //! Pid 1 of the sandbox. When it exits, for whatever reason, the kernel kills all the rest.
 
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
@@ -14,31 +16,28 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{Gid, Pid, Uid, chdir, sethostname, setsid};
-use std::os::unix::process::ExitStatusExt;
 
+use super::cores::Cores;
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
 use super::message::{Channel, Message};
+use super::network::Network;
 use super::streams::Inside;
-use super::{Usage, command, network, root};
+use super::{Usage, command, root};
 use crate::plan::{HOSTNAME, Plan};
 use crate::sys;
 
-pub(super) fn run(
-    plan: &Plan,
-    ids: (Uid, Gid),
-    mut streams: Inside,
-    channel: Channel,
-    observed: bool,
-) {
+pub(super) fn run(ids: (Uid, Gid), cores: Cores, mut streams: Inside, channel: Channel) {
     let mut terminal_changed = false;
-    let result = start(plan, ids, &mut streams, &channel, observed).and_then(|command| {
+    let result = prepare(ids, &streams).and_then(|prepared| {
+        let Some((Message::Run(plan), _)) = channel.receive() else { return Ok(None) };
+        let command = commit(&plan, prepared, cores, &mut streams, &channel)?;
         serve(command, &channel, &mut terminal_changed).during(Layer::Process, "waiting in init")
     });
     kill_all();
     match result {
         Ok(Some(status)) => {
-            let input_offset = streams.input_offset();
+            let (status, input_offset) = (status.into_raw(), streams.input_offset());
             channel.send(Message::Ended { status, usage: usage(), input_offset });
         }
         Ok(None) if terminal_changed => streams.restore_terminal(),
@@ -47,51 +46,69 @@ pub(super) fn run(
     }
 }
 
-fn start(
-    plan: &Plan,
-    ids: (Uid, Gid),
-    streams: &mut Inside,
-    channel: &Channel,
-    observed: bool,
-) -> Result<Pid, Error> {
+struct Prepared {
+    root: OwnedFd,
+    network: Network,
+}
+
+/// All that can be done without the Plan.
+fn prepare(ids: (Uid, Gid), streams: &Inside) -> Result<Prepared, Error> {
     // The supervisor's death closes the channel, however early it comes. The signal also ends an
     // init that is stuck in a mount, but would leave nobody to restore a terminal.
     if !streams.has_terminal() {
         prctl::set_pdeathsig(Signal::SIGKILL).during(Layer::Process, "following the supervisor")?;
     }
-    let mut keep = [&[0, 1, 2, channel.0.as_raw_fd()], &plan.keep_fds[..]].concat();
-    keep.extend(streams.descriptors());
-    sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
-    setsid().during(Layer::Process, "starting a session")?;
-
+    (Signal::SIGCHLD | Signal::SIGTTOU)
+        .thread_block()
+        .and(setsid())
+        .during(Layer::Process, "starting a session")?;
     map_user(ids)?;
+    let others = CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWIPC
+        | CloneFlags::CLONE_NEWUTS
+        | CloneFlags::CLONE_NEWCGROUP;
+    unshare(others).during(Layer::Namespaces, "creating the namespaces")?;
+    sethostname(HOSTNAME).during(Layer::Capabilities, "setting the host name")?;
 
-    let mut rules = network::enter_during(plan.loopback, || {
-        sethostname(HOSTNAME).during(Layer::Capabilities, "setting the host name")?;
-        let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
-            .during(Layer::Landlock, "creating a Landlock ruleset")?;
-        streams.reopen_input()?;
-        let callers_mask = umask(Mode::empty());
-        root::enter(plan, &mut rules)?;
-        umask(callers_mask);
-        Ok(rules)
-    })?;
+    (1..=64).filter(|&signal| signal != libc::SIGPIPE).for_each(sys::reset_signal);
+    sys::drop_bounding_set()
+        .and_then(|()| prctl::set_no_new_privs())
+        .during(Layer::Capabilities, "bounding privileges")?;
+    Ok(Prepared { root: root::create_empty()?, network: Network::begin()? })
+}
+
+/// Builds the Plan's root, gives up every privilege, and starts the command.
+fn commit(
+    plan: &Plan,
+    Prepared { root, network }: Prepared,
+    cores: Cores,
+    streams: &mut Inside,
+    channel: &Channel,
+) -> Result<Pid, Error> {
+    let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
+        .during(Layer::Landlock, "creating a Landlock ruleset")?;
+    let callers_mask = umask(Mode::empty());
+    root::fill(&root, plan, &mut rules)?;
+    umask(callers_mask);
+    streams.reopen_input(&root, plan)?;
+    root::enter(root)?;
+    network.enter(plan.loopback)?;
     streams.grant_reopening(plan, &mut rules).during(Layer::Landlock, "granting open files")?;
     let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
     let pty = streams.open_pty(channel).during(Layer::Streams, "opening a terminal")?;
 
-    if observed && !matches!(channel.receive(), Some(Message::Proceed)) {
-        return Err(Errno::ECANCELED).during(Layer::Process, "waiting for the observer");
-    }
+    let mut keep =
+        [&[0, 1, 2, channel.socket.as_raw_fd(), ruleset.as_raw_fd()], &plan.keep_fds[..]].concat();
+    keep.extend(streams.descriptors().chain(pty.iter().map(AsRawFd::as_raw_fd)));
+    sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
     // Init's memory is a copy of the caller's environment, and must be closed to the command.
     prctl::set_dumpable(false)
-        .and_then(|()| prctl::set_no_new_privs())
         .and_then(|()| sys::drop_capabilities())
         .during(Layer::Process, "dropping privileges")?;
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
 
     let stdio = streams.stdio(pty.as_ref()).during(Layer::Streams, "choosing the streams")?;
-    let command = command::start(plan, stdio, pty.as_ref(), ruleset)?;
+    let command = command::start(plan, cores, stdio, pty.as_ref(), ruleset)?;
     streams.close_pipes();
     Ok(command)
 }
@@ -113,18 +130,23 @@ fn serve(
     let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK)?;
     loop {
         let mut ready =
-            [channel.0.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            [channel.socket.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         match poll(&mut ready, PollTimeout::NONE) {
             Err(Errno::EINTR) => continue,
             polled => polled?,
         };
         if ready[0].any() != Some(false) {
             // A process that has just ended cannot be signalled, which is no error.
-            let _ = match channel.receive() {
-                Some(Message::Signal { signal, to_group: true }) => {
-                    killpg(command, signal).or_else(|_| kill(command, signal))
+            let _ = match channel.receive().map(|(message, _)| message) {
+                Some(Message::Signal { signal, to_group }) => {
+                    Signal::try_from(signal).and_then(|signal| {
+                        if to_group && killpg(command, signal).is_ok() {
+                            Ok(())
+                        } else {
+                            kill(command, signal)
+                        }
+                    })
                 }
-                Some(Message::Signal { signal, .. }) => kill(command, signal),
                 Some(Message::KillAll) => kill(Pid::from_raw(-1), Signal::SIGKILL),
                 Some(Message::TerminalChanged(changed)) => {
                     *terminal_changed = changed;

@@ -1,15 +1,17 @@
 //! From a Plan to a confined process. Nothing here decides what is allowed.
 //!
-//! Three processes take part. The *supervisor* is the caller of [`run`]: it stays on the host,
+//! Three processes take part. The *supervisor* holds a [`Sandbox`]: it stays on the host,
 //! relays the streams and keeps the deadline. *Init* is pid 1 of the new namespaces: it builds the
 //! root, then reaps. Its child takes on Landlock and seccomp and becomes the *command*.
 
 mod command;
+mod cores;
 mod error;
 mod feed;
 mod init;
 mod landlock;
 mod message;
+
 mod network;
 mod relay;
 mod root;
@@ -21,14 +23,20 @@ pub use error::{Error, Layer};
 pub use init::map_user;
 pub use landlock::{Rules, usable_abi};
 
+use std::borrow::Cow;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getegid, geteuid};
 
+use self::cores::Cores;
 use self::error::Context;
+use self::message::{Channel, Message};
+use self::streams::Outside;
 use crate::plan::Plan;
 use crate::sys;
 
@@ -66,7 +74,7 @@ pub enum Stream {
 }
 
 /// Of all the sandbox's processes.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     pub user: Duration,
     pub system: Duration,
@@ -76,24 +84,58 @@ pub struct Usage {
 /// Called with init's pid before the command exists.
 pub type Observer<'a> = &'a mut dyn FnMut(Pid) -> nix::Result<()>;
 
-/// Runs the Plan on this process's standard streams, and returns once its every process is dead.
+/// New namespaces, with an init that waits for its Plan.
 ///
-/// The launcher owns its process. It needs to be the only thread, it leaves signals blocked, and a
-/// relay thread that a stalled reader holds up is left for the process's exit to end.
-pub fn run(plan: &Plan, observer: Option<Observer>) -> Result<Outcome, Error> {
-    let signals = supervisor::catch_signals().during(Layer::Process, "catching signals")?;
-    let (outside, inside) = streams::prepare(plan)?;
-    let (ours, theirs) = message::channel().during(Layer::Process, "creating a socket pair")?;
-    let (ids, observed) = ((geteuid(), getegid()), observer.is_some());
+/// A sandbox owns the process that makes it. It needs to be the only thread, it uses the standard
+/// streams, it leaves signals blocked, and a relay thread that a stalled reader holds up is left
+/// for the process's exit to end.
+pub struct Sandbox {
+    init: Init,
+    channel: Channel,
+    streams: Outside,
+    cores: Cores,
+}
 
-    // Init makes the network namespace, the slowest, while it mounts.
-    let namespaces = CloneFlags::CLONE_NEWUSER
-        | CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWPID
-        | CloneFlags::CLONE_NEWIPC
-        | CloneFlags::CLONE_NEWUTS
-        | CloneFlags::CLONE_NEWCGROUP;
-    let init = sys::fork_into(namespaces, move || init::run(plan, ids, inside, theirs, observed))
-        .during(Layer::Namespaces, "creating the namespaces")?;
-    supervisor::supervise(plan, init, ours, signals, outside, observer)
+impl Sandbox {
+    /// Returns at once. The namespaces are made on another core, while the caller makes the Plan.
+    pub fn prepare() -> Result<Self, Error> {
+        let (streams, inside) = streams::prepare()?;
+        let [channel, theirs] = Channel::pair().during(Layer::Process, "creating a socket pair")?;
+        let (ids, cores) = ((geteuid(), getegid()), Cores::current());
+        sys::reset_signal(libc::SIGCHLD);
+        let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID;
+        let mut ours = Some(channel);
+        let init = sys::fork_into(namespaces, || {
+            ours = None;
+            init::run(ids, cores, inside, theirs);
+        });
+        let init = Init(init.during(Layer::Namespaces, "creating the user and pid namespaces")?);
+        cores.send_away(init.0);
+        Ok(Self { cores, init, channel: ours.expect("only the child gave it up"), streams })
+    }
+
+    /// Runs the Plan, and returns once its every process is dead.
+    pub fn run(self, plan: &Plan, observer: Option<Observer>) -> Result<Outcome, Error> {
+        let Self { init, channel, streams, cores } = self;
+        cores.bring_here(init.0);
+        let signals = supervisor::catch_signals().during(Layer::Process, "catching signals")?;
+        observer
+            .map_or(Ok(()), |attach| attach(init.0))
+            .during(Layer::Process, "tracing the command")?;
+        channel.send(Message::Run(Box::new(Cow::Borrowed(plan))));
+        supervisor::supervise(&plan.limits, channel, signals, streams)
+    }
+}
+
+struct Init(Pid);
+
+impl Drop for Init {
+    /// Init cannot be reaped before its namespace is empty, so this holds whatever went wrong.
+    fn drop(&mut self) {
+        let _ = kill(self.0, Signal::SIGKILL);
+        while sys::wait(self.0.as_raw(), 0)
+            .is_ok_and(|found| found.is_some_and(|(_, status)| status.stopped_signal().is_some()))
+        {
+        }
+    }
 }

@@ -1,39 +1,31 @@
-//! The network namespace. The kernel takes as long to make it as to make all the mounts, so a
-//! second thread does that meanwhile.
+//! The network namespace. It is the slowest to make, so a thread does that while init mounts.
 
 use std::os::fd::OwnedFd;
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
 use super::error::{Context, Error, Layer};
 use crate::sys;
 
-/// Runs `other_work`, and leaves this thread in a new network namespace.
-pub(super) fn enter_during<T>(
-    loopback: bool,
-    other_work: impl FnOnce() -> Result<T, Error>,
-) -> Result<T, Error> {
-    let (namespace, result) = thread::scope(|scope| {
-        let maker = thread::Builder::new().spawn_scoped(scope, || create(loopback));
-        let maker = maker.during(Layer::Process, "starting a thread")?;
-        let result = other_work();
-        Ok((maker.join().expect("making a namespace does not panic"), result))
-    })?;
-    let (namespace, result) = (namespace?, result?);
-    setns(namespace, CloneFlags::CLONE_NEWNET)
-        .during(Layer::Capabilities, "entering the network namespace")?;
-    Ok(result)
-}
+pub(super) struct Network(JoinHandle<Result<OwnedFd, Error>>);
 
-fn create(loopback: bool) -> Result<OwnedFd, Error> {
-    unshare(CloneFlags::CLONE_NEWNET)
-        .during(Layer::Namespaces, "creating the network namespace")?;
-    let handle = socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
-        .during(Layer::Process, "creating a socket")?;
-    if loopback {
-        sys::raise_loopback(&handle).during(Layer::Capabilities, "bringing the loopback up")?;
+impl Network {
+    pub fn begin() -> Result<Self, Error> {
+        let create = || {
+            unshare(CloneFlags::CLONE_NEWNET)
+                .during(Layer::Namespaces, "creating the network namespace")?;
+            sys::set_loopback(true).during(Layer::Capabilities, "bringing the loopback up")?;
+            sys::network_namespace().during(Layer::Capabilities, "opening the network namespace")
+        };
+        thread::Builder::new().spawn(create).map(Self).during(Layer::Process, "starting a thread")
     }
-    sys::network_namespace(&handle).during(Layer::Capabilities, "opening the network namespace")
+
+    /// Leaves init with one thread again.
+    pub fn enter(self, loopback: bool) -> Result<(), Error> {
+        let namespace = self.0.join().expect("making a namespace does not panic")?;
+        setns(namespace, CloneFlags::CLONE_NEWNET)
+            .and_then(|()| if loopback { Ok(()) } else { sys::set_loopback(false) })
+            .during(Layer::Capabilities, "entering the network namespace")
+    }
 }

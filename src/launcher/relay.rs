@@ -49,10 +49,15 @@ impl From<Errno> for Stop {
 }
 
 impl Relay {
-    pub fn new(stream: Stream, file: File, cap: Option<u64>) -> io::Result<Self> {
-        let (is_pipe, cap) = (file.metadata()?.file_type().is_fifo(), cap.unwrap_or(u64::MAX));
+    pub fn new(stream: Stream, file: File) -> io::Result<Self> {
+        let (is_pipe, cap) = (file.metadata()?.file_type().is_fifo(), u64::MAX);
         let sink = Sink { stream, file, is_pipe, cap, bytes: 0.into(), end: OnceLock::new() };
         Ok(Self { sink: Arc::new(sink), pipe: None, started: false })
+    }
+
+    /// Before any output.
+    pub fn cap(&mut self, cap: Option<u64>) {
+        Arc::get_mut(&mut self.sink).expect("no thread has it yet").cap = cap.unwrap_or(u64::MAX);
     }
 
     pub fn reading(self, pipe: OwnedFd) -> Self {

@@ -10,7 +10,8 @@ use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RD
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
+use nix::sys::stat::{Mode, SFlag, futimens, mkdirat, mknodat};
+use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, fchdir, pivot_root, symlinkat, unlinkat};
 
 use super::error::{Context, Error, Layer};
@@ -21,31 +22,38 @@ use crate::{hooks, sys};
 const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC;
 const MASK_SOURCE: &str = ".mask";
 
-/// Builds the root and enters it, granting each node in `rules` by the descriptor that it mounts.
-pub(super) fn enter(plan: &Plan, rules: &mut Rules) -> Result<(), Error> {
-    if hooks::without("mounts") {
-        return grant_in_place(plan, rules);
-    }
+/// An empty root. Stacked on the old one it hides nothing: absolute paths still start beneath it.
+pub(super) fn create_empty() -> Result<OwnedFd, Error> {
     // What the host mounts later must not appear inside, where nothing would make it read-only.
     mount::<str, _, str, str>(None, "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
         .during(Layer::Capabilities, "making the mounts private")?;
-    // Stacked on the old root, it hides nothing: absolute paths still start beneath it.
-    let root = tmpfs("755", INERT)
+    tmpfs("755", INERT)
         .and_then(|root| sys::attach_mount(&root, AT_FDCWD, Path::new("/")).and(Ok(root)))
-        .during(Layer::Capabilities, "mounting the new root")?;
-    rules.grant(&root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
+        .during(Layer::Capabilities, "mounting the new root")
+}
 
+/// Places the nodes, and grants each in `rules` by the very descriptor that was mounted.
+pub(super) fn fill(root: &OwnedFd, plan: &Plan, rules: &mut Rules) -> Result<(), Error> {
+    if hooks::without("mounts") {
+        return grant_in_place(plan, rules);
+    }
+    rules.grant(root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
     let mut to_seal = Vec::new();
     for node in &plan.nodes {
         let layer =
             if matches!(node.kind, Kind::Proc { .. }) { Layer::Proc } else { Layer::Mounts };
-        if let Some(placed) = place(plan, &root, node).on(layer, "mounting", &node.path)? {
+        if let Some(placed) = place(plan, root, node).on(layer, "mounting", &node.path)? {
             rules.grant(&placed, &node.kind).on(Layer::Landlock, "granting", &node.path)?;
             to_seal.extend((node.kind == Kind::Empty).then_some(placed));
         }
     }
-    for mount in to_seal.iter().chain([&root]) {
-        sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false).during(Layer::Mounts, "sealing /")?;
+    let seal = |mount| sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false);
+    to_seal.iter().chain([root]).try_for_each(seal).during(Layer::Mounts, "sealing the root")
+}
+
+pub(super) fn enter(root: OwnedFd) -> Result<(), Error> {
+    if hooks::without("mounts") {
+        return Ok(());
     }
     fchdir(&root)
         .and_then(|()| pivot_root(".", "."))
@@ -122,7 +130,8 @@ fn file_mask(root: &OwnedFd, mask: &Mask) -> nix::Result<OwnedFd> {
     let mode = if let Mask::Zeros { mode, .. } = mask { *mode } else { 0 };
     let file = create(root, Path::new(MASK_SOURCE), mode)?;
     if let Mask::Zeros { size, modified, .. } = *mask {
-        file.set_len(size).and_then(|()| file.set_modified(modified)).errno()?;
+        let time = TimeSpec::new(modified.0, modified.1);
+        file.set_len(size).errno().and_then(|()| futimens(&file, &time, &time))?;
     }
     let mount = sys::clone_mount(file)?;
     sys::restrict_mount(&mount, INERT | MOUNT_ATTR_RDONLY, false).and(Ok(mount))

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
+use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl, open, openat};
 use nix::sys::stat::Mode;
 use nix::sys::termios::{SetArg, tcsetattr};
 use nix::unistd::{Whence, lseek, pipe2};
@@ -20,7 +20,7 @@ use super::message::{Channel, Message};
 use super::relay::Relay;
 use super::terminal::{Setup, Terminal};
 use super::{Stream, root};
-use crate::plan::{Execute, Host, Plan, Stamp};
+use crate::plan::{Execute, Host, Kind, Limits, Plan, Stamp};
 use crate::sys;
 
 /// The supervisor's ends.
@@ -47,11 +47,11 @@ enum End {
     Closed,
 }
 
-pub(super) fn prepare(plan: &Plan) -> Result<(Outside, Inside), Error> {
-    choose(plan).during(Layer::Streams, "preparing the standard streams")
+pub(super) fn prepare() -> Result<(Outside, Inside), Error> {
+    choose().during(Layer::Streams, "preparing the standard streams")
 }
 
-fn choose(plan: &Plan) -> std::io::Result<(Outside, Inside)> {
+fn choose() -> std::io::Result<(Outside, Inside)> {
     let own = |fd: BorrowedFd| fd.try_clone_to_owned().map(File::from);
     let files = [own(stdin().as_fd())?, own(stdout().as_fd())?, own(stderr().as_fd())?];
     let about = [files[0].metadata()?, files[1].metadata()?, files[2].metadata()?];
@@ -61,29 +61,25 @@ fn choose(plan: &Plan) -> std::io::Result<(Outside, Inside)> {
 
     let first = (0..3).find(|&index| device(index) && files[index].is_terminal());
     let on_terminal = [0, 1, 2].map(|index| first.is_some_and(|first| same(first, index)));
-    // Only one pipe can keep two streams in order. It is held to the lower cap, so none is passed.
+    // Only one pipe can keep two streams in order.
     let joined = same(1, 2) && (on_terminal[1] || !device(1));
-    let (mut stdout_cap, stderr_cap) = (plan.limits.stdout_bytes, plan.limits.stderr_bytes);
-    if joined {
-        stdout_cap = stdout_cap.into_iter().chain(stderr_cap).min();
-    }
-    let outputs = [(1, Stream::Stdout, stdout_cap), (2, Stream::Stderr, stderr_cap)];
+    let outputs = [(1, Stream::Stdout), (2, Stream::Stderr)];
 
     let mut outside = Outside { feed: None, relays: Vec::new(), terminal: None, joined };
     let mut inside = Inside { ends: [End::Terminal, End::Terminal, End::Terminal], terminal: None };
     if let Some(first) = first {
-        let (index, stream, cap) = outputs[usize::from(!on_terminal[1])];
+        let (index, stream) = outputs[usize::from(!on_terminal[1])];
         let screen = files[if on_terminal[index] { index } else { first }].try_clone()?;
-        let terminal = Terminal::new(&files[first], on_terminal, Relay::new(stream, screen, cap)?)?;
+        let terminal = Terminal::new(&files[first], on_terminal, Relay::new(stream, screen)?)?;
         inside.terminal = Some((files[first].try_clone()?, terminal.setup()));
         outside.terminal = Some(terminal);
     }
-    for (index, stream, cap) in outputs.into_iter().filter(|(index, ..)| !on_terminal[*index]) {
+    for (index, stream) in outputs.into_iter().filter(|(index, ..)| !on_terminal[*index]) {
         inside.ends[index] = if joined && stream == Stream::Stderr {
             End::Stdout
         } else {
             let (from, to) = pipe2(OFlag::O_CLOEXEC)?;
-            outside.relays.push(Relay::new(stream, files[index].try_clone()?, cap)?.reading(from));
+            outside.relays.push(Relay::new(stream, files[index].try_clone()?)?.reading(from));
             End::Pipe(to)
         };
     }
@@ -130,6 +126,24 @@ fn access_mode(file: impl AsFd) -> nix::Result<OFlag> {
     Ok(OFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GETFL)?) & OFlag::O_ACCMODE)
 }
 
+impl Outside {
+    /// Joined streams are held to the lower cap, so that neither can pass its own.
+    pub fn cap(&mut self, limits: &Limits) {
+        let lower = limits.stdout_bytes.into_iter().chain(limits.stderr_bytes).min();
+        for relay in self
+            .relays
+            .iter_mut()
+            .chain(self.terminal.iter_mut().map(|terminal| &mut terminal.relay))
+        {
+            relay.cap(match relay.sink.stream {
+                _ if self.joined => lower,
+                Stream::Stdout => limits.stdout_bytes,
+                Stream::Stderr => limits.stderr_bytes,
+            });
+        }
+    }
+}
+
 impl Inside {
     pub fn has_terminal(&self) -> bool {
         self.terminal.is_some()
@@ -143,17 +157,29 @@ impl Inside {
         ends.chain(self.terminal.iter().map(|(file, _)| file.as_raw_fd()))
     }
 
-    /// Needs the host's tree, so it comes before the new root.
-    pub fn reopen_input(&mut self) -> Result<(), Error> {
+    /// Needs the host's tree, and changes it, so it comes between filling the root and entering it.
+    pub fn reopen_input(&mut self, root: &OwnedFd, plan: &Plan) -> Result<(), Error> {
         let End::Reopen(path, host) = &self.ends[0] else { return Ok(()) };
-        let file = root::bind(path, host).and_then(|mount| {
-            let flags = OFlag::O_RDONLY | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-            let file =
-                open(&*format!("/proc/self/fd/{}", mount.as_raw_fd()), flags, Mode::empty())?;
-            if let Ok(offset @ 1..) = lseek(stdin(), 0, Whence::SeekCur) {
-                lseek(&file, offset, Whence::SeekSet)?;
+        let flags = OFlag::O_RDONLY | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        // Most often it is /dev/null, which has a read-only mount already.
+        let same = |kind: &Kind| matches!(kind, Kind::Host(own) if own.devices && own.stamp.id == host.stamp.id);
+        let mounted = plan
+            .nodes
+            .iter()
+            .find(|node| same(&node.kind))
+            .and_then(|node| node.path.strip_prefix("/").ok());
+        let reopen = || {
+            let mount = root::bind(path, host)?;
+            // Attached, it goes with the old root. Taking a mount down alone costs an RCU period.
+            sys::attach_mount(&mount, AT_FDCWD, path)?;
+            open(&*format!("/proc/self/fd/{}", mount.as_raw_fd()), flags, Mode::empty())
+        };
+        let opened = mounted.and_then(|path| openat(root, path, flags, Mode::empty()).ok());
+        let file = opened.map_or_else(reopen, Ok).and_then(|file| {
+            match lseek(stdin(), 0, Whence::SeekCur) {
+                Ok(offset @ 1..) => lseek(&file, offset, Whence::SeekSet).and(Ok(file)),
+                _ => Ok(file),
             }
-            Ok(file)
         });
         self.ends[0] = End::File(file.on(Layer::Streams, "reopening the input", path)?);
         Ok(())
@@ -179,7 +205,7 @@ impl Inside {
         let slave = sys::take_slave(&master)?;
         tcsetattr(&slave, SetArg::TCSANOW, &setup.inner)?;
         sys::copy_window_size(users, &slave)?;
-        channel.send(Message::Pty { master, slave: slave.try_clone().errno()? });
+        channel.send_with(Message::Pty, &[master.as_raw_fd(), slave.as_raw_fd()]);
         Ok(Some(slave))
     }
 

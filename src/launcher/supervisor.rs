@@ -21,8 +21,8 @@ use super::message::{Channel, Message};
 use super::relay::Relay;
 use super::streams::Outside;
 use super::terminal::Terminal;
-use super::{Ending, Observer, Outcome, Stream, Usage};
-use crate::plan::Plan;
+use super::{Ending, Outcome, Stream, Usage};
+use crate::plan::Limits;
 use crate::sys;
 
 const FORWARDED: [Signal; 8] =
@@ -35,9 +35,8 @@ pub(super) fn catch_signals() -> nix::Result<SignalFd> {
     // What the caller has us ignore, as `nohup` does, is not passed on.
     let forwarded = FORWARDED.into_iter().filter(|&signal| !sys::is_ignored(signal as i32));
     let caught: SigSet = forwarded.chain([SIGWINCH, SIGCONT, SIGIO]).collect();
-    sys::reset_signal(SIGCHLD as i32);
-    // Init inherits this mask.
-    (caught | SIGCHLD | SIGTTIN | SIGTTOU | SIGPIPE | SIGXFSZ).thread_block()?;
+
+    (caught | SIGTTIN | SIGTTOU | SIGPIPE | SIGXFSZ).thread_block()?;
     SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
 }
 
@@ -53,39 +52,24 @@ struct Run {
 }
 
 pub(super) fn supervise(
-    plan: &Plan,
-    init: Pid,
+    limits: &Limits,
     channel: Channel,
     signals: SignalFd,
-    streams: Outside,
-    observer: Option<Observer>,
+    mut streams: Outside,
 ) -> Result<Outcome, Error> {
+    streams.cap(limits);
     let mut run = Run {
         channel: Arc::new(channel),
         signals,
         streams,
-        deadline: plan.limits.timeout.map(|timeout| Instant::now() + timeout),
+        deadline: limits.timeout.map(|timeout| Instant::now() + timeout),
         cut_short: None,
         ended: None,
         asked_to_stop: false,
     };
-    let watched = (|| {
-        let _alarm = plan
-            .limits
-            .timeout
-            .map(wake_after)
-            .transpose()
-            .during(Layer::Limits, "setting the deadline")?;
-        if let Some(attach) = observer {
-            attach(init).during(Layer::Process, "tracing the command")?;
-            run.channel.send(Message::Proceed);
-        }
-        run.watch()
-    })();
-    // Init cannot be reaped before its namespace is empty, so this holds whatever went wrong.
-    let _ = kill(init, SIGKILL);
-    let _ = sys::wait(init.as_raw(), 0);
-    watched.map(|()| run.outcome())
+    let _alarm =
+        limits.timeout.map(wake_after).transpose().during(Layer::Limits, "setting the deadline")?;
+    run.watch().map(|()| run.outcome())
 }
 
 /// SIGCONT reaches even a supervisor that has been stopped.
@@ -128,7 +112,7 @@ impl Run {
         let Outside { feed, relays, terminal, .. } = &mut self.streams;
         let (keyboard, tick) = terminal.as_ref().map_or((None, None), Terminal::waits_on);
         let relay = |index: usize| relays.get(index).and_then(Relay::waits_on);
-        let init = self.ended.is_none().then(|| self.channel.0.as_fd());
+        let init = self.ended.is_none().then(|| self.channel.socket.as_fd());
         let input = feed.as_ref().and_then(|feed| feed.waits_on());
         let watched = [relay(0), relay(1), init, Some(self.signals.as_fd()), input, keyboard];
 
@@ -159,16 +143,20 @@ impl Run {
     }
 
     fn hear_init(&mut self) -> Result<(), Error> {
-        match (self.channel.receive(), &mut self.streams.terminal) {
-            (Some(Message::Pty { master, slave }), Some(terminal)) => terminal
-                .attach(master, slave, Arc::clone(&self.channel))
-                .during(Layer::Streams, "connecting the terminal")?,
+        let (message, passed) = self.channel.receive().unzip();
+        match (message, &mut self.streams.terminal) {
+            (Some(Message::Pty), Some(terminal)) => {
+                let pty =
+                    passed.and_then(|passed| passed.try_into().ok()).ok_or(Errno::EMFILE.into());
+                pty.and_then(|pty| terminal.attach(pty, Arc::clone(&self.channel)))
+                    .during(Layer::Streams, "connecting the terminal")?;
+            }
             (Some(Message::Stopped), _) => self.stop_too(),
             (Some(Message::Ended { status, usage, input_offset }), _) => {
                 if let Some(offset) = input_offset {
                     let _ = lseek(stdin(), offset, Whence::SeekSet);
                 }
-                self.end(status, usage);
+                self.end(ExitStatus::from_raw(status), usage);
             }
             (Some(Message::Failed(error)), _) => return Err(error),
             // Init was killed, and the kernel is killing the rest.
@@ -231,7 +219,7 @@ impl Run {
     }
 
     fn forward(&self, signal: Signal, to_group: bool) {
-        self.channel.send(Message::Signal { signal, to_group });
+        self.channel.send(Message::Signal { signal: signal as i32, to_group });
     }
 
     fn cut(&mut self, why: Ending) {

@@ -90,8 +90,7 @@ impl Terminal {
 
     pub fn attach(
         &mut self,
-        master: OwnedFd,
-        slave: OwnedFd,
+        [master, slave]: [OwnedFd; 2],
         channel: Arc<Channel>,
     ) -> io::Result<()> {
         let (master, users, setup) = (Arc::new(master), Arc::clone(&self.users), self.setup());

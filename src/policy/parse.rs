@@ -47,7 +47,7 @@ pub(super) fn parse(text: &str) -> Result<Document, Problem> {
     let empty =
         "the file is empty; the least policy is {\"version\": 1, \"extends\": [\"default\"]}";
     let value = tree.value.ok_or_else(|| <Problem as de::Error>::custom(empty))?;
-    let breaks: Vec<_> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
+    let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     let root = Node { value: &value, breaks: &breaks };
 
     // A later version's keys would otherwise be taken for typing errors.

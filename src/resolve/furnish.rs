@@ -65,7 +65,6 @@ pub(super) fn add(caller: &Caller, policy: &Policy, tree: &mut Tree) {
         ("/etc/passwd", passwd),
         ("/etc/group", format!("{}:x:{gid}:\nnogroup:x:65534:\n", caller.account.group_name())),
         ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n")),
-        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n".into()),
     ];
     for (path, contents) in files {
         if tree.host(Path::new(path)).is_none() {

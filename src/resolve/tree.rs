@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::ops::Bound;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -29,7 +30,12 @@ impl Tree {
 
     /// The nearest node at or above `path`.
     pub fn cover<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Kind)> {
-        path.ancestors().find_map(|above| Some((above, self.nodes.get(above.as_os_str())?)))
+        // Cutting at slashes is several times as fast as `ancestors`, and these paths are normal.
+        let bytes = path.as_os_str().as_bytes();
+        let ends =
+            (1..=bytes.len()).rev().filter(|&end| matches!(bytes.get(end), None | Some(b'/')));
+        ends.map(|end| OsStr::from_bytes(&bytes[..end]))
+            .find_map(|above| Some((Path::new(above), self.nodes.get(above)?)))
     }
 
     /// The grant through which the host's `path` is visible.

@@ -9,7 +9,9 @@ use libc::{c_int, ioctl};
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::socket::{
+    AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, socket,
+};
 
 use super::{adopt, check};
 
@@ -37,7 +39,7 @@ pub fn inherited(fd: RawFd) -> nix::Result<OwnedFd> {
     unsafe { adopt(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)) }
 }
 
-/// Receives one message, and up to two descriptors with it.
+/// Receives bytes, and up to two descriptors with them.
 pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
     let (mut parts, mut space) = ([IoSliceMut::new(buffer)], nix::cmsg_space!([RawFd; 2]));
     let (fd, flags) = (socket.as_fd().as_raw_fd(), MsgFlags::MSG_CMSG_CLOEXEC);
@@ -113,20 +115,27 @@ pub fn signal_foreground(master: impl AsFd, signal: Signal) -> nix::Result<()> {
     check(unsafe { ioctl(master.as_fd().as_raw_fd(), libc::TIOCSIG, signal as c_int) }).map(drop)
 }
 
-/// Brings `lo` up in the network namespace of `socket`.
-pub fn raise_loopback(socket: impl AsFd) -> nix::Result<()> {
+/// Brings `lo` up or down.
+pub fn set_loopback(up: bool) -> nix::Result<()> {
+    let socket = any_socket()?;
+    let flags = if up { libc::IFF_UP as i16 } else { 0 };
     let mut request = [0u8; size_of::<libc::ifreq>()];
     request[..2].copy_from_slice(b"lo");
-    request[libc::IFNAMSIZ..][..2].copy_from_slice(&(libc::IFF_UP as i16).to_ne_bytes());
+    request[libc::IFNAMSIZ..][..2].copy_from_slice(&flags.to_ne_bytes());
     // SAFETY: `request` is a `struct ifreq` with a name and flags.
-    check(unsafe { ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &mut request) })
-        .map(drop)
+    check(unsafe { ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &mut request) }).map(drop)
 }
 
-pub fn network_namespace(socket: impl AsFd) -> nix::Result<OwnedFd> {
+/// That of this thread.
+pub fn network_namespace() -> nix::Result<OwnedFd> {
     const SIOCGSKNS: u32 = 0x894c;
+    let socket = any_socket()?;
     // SAFETY: takes no argument, and returns a new descriptor.
-    unsafe { adopt(ioctl(socket.as_fd().as_raw_fd(), SIOCGSKNS as _)) }
+    unsafe { adopt(ioctl(socket.as_raw_fd(), SIOCGSKNS as _)) }
+}
+
+fn any_socket() -> nix::Result<OwnedFd> {
+    socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
 }
 
 pub fn has_access_list(path: &Path) -> bool {

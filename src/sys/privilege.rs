@@ -8,8 +8,8 @@ use nix::errno::Errno;
 use super::check;
 use crate::plan::Instruction;
 
-/// Empties every capability set. The bounding set goes too, or uid 0 would regain all at exec.
-pub fn drop_capabilities() -> nix::Result<()> {
+/// Without this, uid 0 would regain every capability at exec. Those held now stay.
+pub fn drop_bounding_set() -> nix::Result<()> {
     for capability in 0u64.. {
         // SAFETY: takes no pointer.
         match check(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0u64, 0u64, 0u64) }) {
@@ -18,6 +18,10 @@ pub fn drop_capabilities() -> nix::Result<()> {
             Err(error) => return Err(error),
         }
     }
+    Ok(())
+}
+
+pub fn drop_capabilities() -> nix::Result<()> {
     const VERSION_3: u32 = 0x2008_0522;
     let (mut header, sets) = ([VERSION_3, 0], [0u32; 6]);
     // SAFETY: these have the layouts of a version 3 header and of its two data structures.

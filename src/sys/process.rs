@@ -88,3 +88,29 @@ pub fn is_ignored(signal: c_int) -> bool {
     unsafe { syscall(libc::SYS_rt_sigaction, signal, null::<u64>(), &mut action, 8usize) };
     action[0] == libc::SIG_IGN as u64
 }
+
+/// Defines the C `main`. Rust's own start-up reads `/proc/self/maps` to word a stack overflow,
+/// which is a measurable part of a launch.
+#[macro_export]
+macro_rules! entry_point {
+    ($main:path) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        extern "C" fn main() -> i32 {
+            $main().into()
+        }
+    };
+}
+
+/// The rest of Rust's start-up: no SIGPIPE, and no closed standard stream for a file of ours to
+/// become.
+pub fn settle_in() -> std::io::Result<()> {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    // SAFETY: F_GETFD takes no pointer, and the path is a C string.
+    (0..3).try_for_each(|fd| unsafe {
+        check(libc::fcntl(fd, libc::F_GETFD))
+            .or_else(|_| check(libc::open(c"/dev/null".as_ptr(), libc::O_RDWR)))?;
+        Ok(())
+    })
+}

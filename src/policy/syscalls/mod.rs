@@ -7,8 +7,6 @@ mod rules;
 pub use filter::compile;
 pub use rules::{Case, Conditions, Decision, Table, Test, Verdict};
 
-use std::collections::BTreeSet;
-
 use syscalls::{aarch64, x86_64};
 
 use self::groups::{GROUPS, NEW_PROCESS, NEW_THREAD, UNFILTERABLE, USES};
@@ -55,8 +53,8 @@ impl Arch {
 /// The calls that a policy allows and denies, on any architecture.
 #[derive(Debug, Default)]
 pub struct Selection {
-    allowed: BTreeSet<&'static str>,
-    denied: BTreeSet<&'static str>,
+    allowed: Names,
+    denied: Names,
     /// As written, each with whether it allows.
     pub rules: Vec<(Rule<String>, bool)>,
 }
@@ -68,13 +66,13 @@ impl Selection {
                 .origin
                 .error(format!("{name} cannot be allowed, because {why}; remove it")));
         }
-        self.allowed.extend(members(&rule)?);
+        self.allowed.add(&members(&rule)?);
         self.rules.push((rule, true));
         Ok(())
     }
 
     pub fn deny(&mut self, rule: Rule<String>) -> Result<(), Error> {
-        self.denied.extend(members(&rule)?);
+        self.denied.add(&members(&rule)?);
         self.rules.push((rule, false));
         Ok(())
     }
@@ -91,6 +89,28 @@ impl Selection {
     pub fn denial_of(&self, name: &str) -> Option<&Rule<String>> {
         let mut denies = self.rules.iter().filter(|(_, allows)| !allows).map(|(rule, _)| rule);
         denies.find(|rule| members(rule).is_ok_and(|members| members.contains(&name)))
+    }
+}
+
+/// A set of calls and uses, as one bit each.
+#[derive(Debug, Default)]
+struct Names([u64; 16]);
+
+impl Names {
+    fn bit(name: &str) -> Option<usize> {
+        let call = name.parse::<x86_64::Sysno>().ok().map(|call| USES.len() + call.id() as usize);
+        call.or_else(|| USES.iter().position(|known| *known == name))
+    }
+
+    fn add(&mut self, names: &[&str]) {
+        names
+            .iter()
+            .filter_map(|name| Self::bit(name))
+            .for_each(|bit| self.0[bit / 64] |= 1 << (bit % 64));
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        Self::bit(name).is_some_and(|bit| self.0[bit / 64] >> (bit % 64) & 1 == 1)
     }
 }
 

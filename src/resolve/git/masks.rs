@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use super::repository::Repository;
 use super::{Files, config};
@@ -46,7 +45,7 @@ pub(super) fn by_repository(caller: &Caller, masked: &[Resolved], tree: &mut Tre
         let entry = [name.as_os_str().as_bytes(), b"\0"].concat();
         if index.as_ref().is_none_or(|index| memchr::memmem::find(index, &entry).is_some()) {
             let (size, mode, modified) =
-                (about.size(), about.mode() & 0o777, about.modified().unwrap_or(UNIX_EPOCH));
+                (about.size(), about.mode() & 0o777, (about.mtime(), about.mtime_nsec()));
             tree.insert(&file.path, Kind::Mask(Mask::Zeros { size, mode, modified }));
         }
     }
