@@ -43,7 +43,12 @@ impl World {
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
         let scratch = tempfile::Builder::new().prefix("safe-cli-").tempdir_in("/var/tmp").unwrap();
         let root = scratch.path().canonicalize().unwrap();
-        let world = Self { home: root.join("home"), project: root.join("project"), root, _scratch: scratch };
+        let world = Self {
+            home: root.join("home"),
+            project: root.join("project"),
+            root,
+            _scratch: scratch,
+        };
         fs::create_dir(&world.home).and(fs::create_dir(&world.project)).unwrap();
         world.write("../outside/secret", SECRET);
         world
@@ -77,7 +82,11 @@ impl World {
     /// Written by a child, or another test's fork could hold it open and make it "text file busy".
     pub fn script(&self, name: &str, contents: &str) -> PathBuf {
         let path = self.make_way(name);
-        self.command("sh").args(["-c", "cat > \"$0\" && chmod 755 \"$0\""]).arg(&path).feed(contents).ok();
+        self.command("sh")
+            .args(["-c", "cat > \"$0\" && chmod 755 \"$0\""])
+            .arg(&path)
+            .feed(contents)
+            .ok();
         path
     }
 
@@ -109,16 +118,28 @@ impl World {
 
     /// Writes a policy that extends `default` with `members`, and returns the flag for it.
     pub fn policy(&self, members: &str) -> String {
-        let name = (0..).map(|number| format!("../policies/{number}.json")).find(|name| !self.exists(name)).unwrap();
-        let path = self.write(&name, format!(r#"{{"version": 1, "extends": ["default"], {members}}}"#));
+        let name = (0..)
+            .map(|number| format!("../policies/{number}.json"))
+            .find(|name| !self.exists(name))
+            .unwrap();
+        let path =
+            self.write(&name, format!(r#"{{"version": 1, "extends": ["default"], {members}}}"#));
         format!("--policy {}", path.display())
     }
 
     /// Outside the sandbox, with nothing of this machine's environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", &self.home).env("SAFE_CLI", binary());
-        command.current_dir(&self.project).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", &self.home)
+            .env("SAFE_CLI", binary());
+        command
+            .current_dir(&self.project)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -150,7 +171,12 @@ impl World {
     /// Compiles C on the host.
     pub fn compile(&self, name: &str, flags: &str, source: &str) -> PathBuf {
         let path = self.make_way(name);
-        self.command("cc").args(["-x", "c", "-", "-o"]).arg(&path).args(flags.split_whitespace()).feed(source).ok();
+        self.command("cc")
+            .args(["-x", "c", "-", "-o"])
+            .arg(&path)
+            .args(flags.split_whitespace())
+            .feed(source)
+            .ok();
         path
     }
 
@@ -165,7 +191,10 @@ impl World {
     }
 
     pub fn survivors(&self) -> usize {
-        let lines = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
+        let lines = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
         lines.filter(|line| String::from_utf8_lossy(line).contains(&self.marker())).count()
     }
 }
@@ -189,7 +218,8 @@ impl Run for Command {
 
 pub fn finish(child: Child) -> Ran {
     let output = child.wait_with_output().unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
+    let [out, err] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
     Ran { code: output.status.code().unwrap_or(-1), out, err }
 }
 

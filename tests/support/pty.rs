@@ -30,7 +30,12 @@ impl Terminal {
         let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
         grantpt(&master).and(unlockpt(&master)).unwrap();
         let name = PathBuf::from(ptsname_r(&master).unwrap());
-        let slave = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(&name).unwrap();
+        let slave = File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NOCTTY)
+            .open(&name)
+            .unwrap();
         world.command("stty").arg("-F").arg(&name).args(["rows", "24", "cols", "80"]).run().ok();
         let initial = tcgetattr(&slave).unwrap();
         let end = || slave.try_clone().unwrap();
@@ -50,14 +55,21 @@ impl Terminal {
         while !self.screen.contains(text) {
             assert!(self.read(20_000), "expected {text:?}, and the screen has {:?}", self.screen);
         }
-        let (before, after) = self.screen.split_once(text).map(|(before, after)| (before.into(), after.into())).unwrap();
+        let (before, after) = self
+            .screen
+            .split_once(text)
+            .map(|(before, after)| (before.into(), after.into()))
+            .unwrap();
         self.screen = after;
         before
     }
 
     fn read(&mut self, milliseconds: u16) -> bool {
         let mut buffer = [0; 4096];
-        let ready = poll(&mut [PollFd::new(self.master.as_fd(), PollFlags::POLLIN)], PollTimeout::from(milliseconds)) == Ok(1);
+        let ready = poll(
+            &mut [PollFd::new(self.master.as_fd(), PollFlags::POLLIN)],
+            PollTimeout::from(milliseconds),
+        ) == Ok(1);
         let length = if ready { self.master.read(&mut buffer).unwrap() } else { 0 };
         self.screen += &String::from_utf8_lossy(&buffer[..length]);
         ready

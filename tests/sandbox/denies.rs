@@ -1,0 +1,92 @@
+//! `deny` inside a granted tree.
+
+use nix::sys::signal::Signal;
+
+use crate::support::{SECRET, World, eventually, signal};
+
+#[test]
+fn a_denied_file_cannot_be_read_changed_moved_or_linked() {
+    let attempts = [
+        ("cat .env", "denied"),
+        ("echo x > .env", ""),
+        ("chmod 644 .env", "Read-only"),
+        ("mv .env open", "busy"),
+        ("rm -f .env", "busy"),
+        ("ln .env open", ""),
+    ];
+    for (attempt, reason) in attempts {
+        let w = World::new();
+        w.write(".env", SECRET);
+        w.sh("--write . --deny .env", attempt).denied(reason);
+        assert_eq!(w.read(".env"), SECRET);
+        w.sh("--write .", attempt).ok();
+    }
+}
+
+#[test]
+fn a_denied_directory_shows_nothing_and_takes_no_writes() {
+    let w = World::new();
+    w.write("private/key", SECRET);
+    for attempt in ["cat private/key", "ls private", "touch private/new", "chmod 700 private"] {
+        w.sh("--write . --deny private", attempt).denied("private");
+        w.sh("--write .", attempt).ok();
+    }
+}
+
+#[test]
+fn a_deny_wins_over_a_narrower_grant_and_another_name() {
+    let w = World::new();
+    w.write("private/key", SECRET);
+    w.link("alias", "private");
+    w.sh("--read private/key --deny private", "cat private/key").denied("No such file");
+    w.sh("--read . --read private/key --deny alias", "cat private/key").denied("denied");
+    assert_eq!(w.sh("--read private/key", "cat private/key").ok(), SECRET);
+}
+
+#[test]
+fn a_denied_path_cannot_be_moved_with_its_parent() {
+    let w = World::new();
+    w.write("a/b/key", SECRET);
+    for attempt in ["mv a c", "mv a/b a/c"] {
+        w.sh("--write . --deny a/b/key", attempt).denied("busy");
+    }
+    w.sh("--write . --deny a/b/key", "touch a/b/other && mv a/b/other a/other").ok();
+    w.sh("--write .", "mv a c").ok();
+}
+
+#[test]
+fn an_absent_deny_is_refused_only_where_the_command_could_create_it() {
+    let w = World::new();
+    w.sh("--write . --deny .env", "echo ran").refused(&[
+        &w.name(".env"),
+        "does not exist",
+        "optional",
+    ]);
+    w.sh("--read . --deny .env --deny /no/such/directory", "true").ok();
+    w.sh(&w.policy(r#""filesystem": {"write": ["${CWD}"], "deny": [{"path": "${CWD}/.env", "optional": true}]}"#), "true").ok();
+}
+
+#[test]
+fn a_deny_creates_nothing_on_the_host_even_if_the_launcher_is_killed() {
+    let w = World::new();
+    w.host("git init -q . && touch .env started && mkdir private").ok();
+    let policy = w.policy(r#""filesystem": {"deny": ["${CWD}/.env", "${CWD}/private", {"path": "${CWD}/.absent/x", "optional": true}]}"#);
+    let before = w.listing();
+    let mut child = w
+        .exec(&format!("{policy} --write ."), &["sh", "-c", "echo > started; sleep 60"])
+        .spawn()
+        .unwrap();
+    eventually("the command started", || !w.read("started").is_empty());
+    assert_eq!(w.listing(), before);
+    signal(&child, Signal::SIGKILL);
+    child.wait().unwrap();
+    assert_eq!(w.listing(), before);
+}
+
+#[test]
+fn a_denied_command_is_refused() {
+    let w = World::new();
+    w.sh("--deny /usr/bin/bash", "echo ran").refused(&["--deny", "bash"]);
+    w.sh("--deny /usr/bin/id", "id").denied("id");
+    w.sh("", "id").ok();
+}

@@ -1,0 +1,162 @@
+//! Git works inside, and the command cannot steer git outside.
+
+use crate::support::{SECRET, World};
+
+fn repository() -> World {
+    let w = World::new();
+    w.write("~/.gitconfig", "[user]\n\tname = Test User\n\temail = test@example.org\n");
+    w.host("git init -q -b main . && echo one > file && git add . && git commit -qm one").ok();
+    w
+}
+
+#[test]
+fn hooks_and_config_are_read_only_unless_granted_by_name() {
+    let changes = [
+        ("echo x > .git/hooks/pre-push", ".git/hooks"),
+        ("git config core.fsmonitor x", ".git/config"),
+        ("echo >> .git/config", ".git/config"),
+    ];
+    for (change, name) in changes {
+        let w = repository();
+        w.sh("--write .", change).denied(".git/");
+        w.sh("--write . --write .git", change).denied(".git/");
+        w.sh(&format!("--write . --write {name}"), change).ok();
+    }
+    let w = repository();
+    w.sh("--write .", "mv .git old").denied("busy");
+    w.sh(
+        "--write .",
+        "echo two >> file && git commit -qam two && git checkout -qb other && git gc -q",
+    )
+    .ok();
+}
+
+#[test]
+fn hooks_elsewhere_and_included_config_are_read_only_too() {
+    let w = repository();
+    w.write("tools/hooks/pre-commit", "");
+    w.write("tools/check", "");
+    w.write("team.config", "");
+    w.link(".git/hooks/pre-push", "../../tools/check");
+    w.host("git config core.hooksPath tools/hooks && git config include.path ../team.config").ok();
+    for name in ["tools/hooks/pre-commit", "tools/check", "team.config"] {
+        w.sh("--write .", &format!("echo >> {name}")).denied("Read-only");
+        w.sh(&format!("--write . --write {name}"), &format!("echo >> {name}")).ok();
+    }
+}
+
+#[test]
+fn a_submodules_hooks_config_and_pointer_are_read_only() {
+    let w = repository();
+    w.host("git clone -q . ../library && git -c protocol.file.allow=always submodule add -q \"$PWD/../library\" deps/library").ok();
+    for name in [
+        ".git/modules/deps/library/config",
+        ".git/modules/deps/library/hooks/new",
+        "deps/library/.git",
+    ] {
+        w.sh("--write .", &format!("echo >> {name}")).denied("Read-only");
+    }
+    w.sh("--write .", "cd deps/library && echo two >> file && git commit -qam two").ok();
+}
+
+#[test]
+fn steering_files_that_did_not_exist_are_moved_aside() {
+    let w = repository();
+    w.host("rm -r .git/hooks").ok();
+    let ran =
+        w.sh("--write .", "mkdir .git/hooks && echo ../other > .git/commondir && chmod 500 .git");
+    ran.says(0, &["commondir, which git would obey", "hooks, which git would obey"]);
+    assert!(!w.exists(".git/hooks") && !w.exists(".git/commondir"));
+    assert_eq!(w.host("cat .git/commondir.blocked-*").ok(), "../other");
+}
+
+#[test]
+fn identity_and_ignores_are_carried_over_and_credentials_are_not() {
+    let w = repository();
+    w.write("~/.config/git/ignore", "*.key\n");
+    w.write(
+        "~/work.config",
+        format!("[user]\nemail = work@example.org\n[http]\nextraHeader = {SECRET}\n"),
+    );
+    let config = format!(
+        "[credential]\nhelper = {SECRET}\n[url \"https://{SECRET}@example.org\"]\ninsteadOf = x\n[includeIf \"gitdir:{}/\"]\npath = work.config\n",
+        w.project.display()
+    );
+    w.write("~/.gitconfig", w.read("~/.gitconfig") + &config);
+    w.write("deploy.key", SECRET);
+    w.write("new", "");
+    let seen = w.sh("--write .", "git add -A && git commit -qm two && git config --list && cat ~/.gitconfig /.safe-cli/git/*").ok();
+    assert!(!seen.contains(SECRET) && w.host("git config --list").ok().contains(SECRET));
+    assert_eq!(
+        w.host("git show --format='%an %ae' --name-only").ok(),
+        "Test User work@example.org\n\nnew"
+    );
+}
+
+#[test]
+fn a_denied_path_never_enters_a_commit_and_git_keeps_working() {
+    let w = repository();
+    for name in [".env", "conf/a b[1].key", "vault/key"] {
+        w.write(name, "committed");
+    }
+    w.host("git add . && git commit -qm tracked").ok();
+    w.write("conf/a b[1].key", SECRET);
+    w.write("untracked.key", SECRET);
+    let policy = w.policy(r#""filesystem": {"deny": ["${CWD}/.env", "${CWD}/conf/a b[1].key", "${CWD}/vault", "${CWD}/untracked.key"]}"#);
+    let flags = format!("{policy} --write .");
+    assert_eq!(
+        w.sh(
+            &flags,
+            "git status --porcelain .env untracked.key vault; cat .env conf/* | tr -d '\\0'"
+        )
+        .ok(),
+        ""
+    );
+    w.sh(&flags, "echo two >> file && git add -A && git commit -qam two && echo x >> file && git stash -q && git stash pop -q").ok();
+    assert_eq!(w.host("git show --format= --name-only").ok(), "file");
+    assert_eq!(
+        w.host("git status --porcelain").ok(),
+        " M \"conf/a b[1].key\"\n M file\n?? untracked.key"
+    );
+    assert_eq!((w.read(".env"), w.read("conf/a b[1].key")), ("committed".into(), SECRET.into()));
+    assert!(w.sh("--write .", "git add -A && git diff --cached").ok().contains(SECRET));
+}
+
+#[test]
+fn a_denied_file_stays_out_of_commits_when_the_users_config_is_visible() {
+    let w = repository();
+    w.sh(
+        &format!("--write . --deny file --read {}", w.home.display()),
+        "touch new && git add -A && git commit -qm two",
+    )
+    .ok();
+    assert_eq!(w.host("git show --format= --name-only").ok(), "new");
+}
+
+#[test]
+fn a_linked_worktree_works_under_the_git_policy() {
+    let w = repository();
+    w.host("git worktree add -q ../linked").ok();
+    let inside = |policy: &str, line: &str| {
+        w.host(&format!("cd ../linked && $SAFE_CLI exec {policy} --write . -- sh -c '{line}'"))
+    };
+    inside("", "git status").denied("not a git repository");
+    inside("--policy git", "echo two >> file && git add file && git commit -qm two").ok();
+    assert_eq!(w.host("git log -1 --format=%s linked").ok(), "two");
+    for file in [".git", "../project/.git/config", "../project/.git/worktrees/linked/commondir"] {
+        inside("--policy git", &format!("echo >> {file}")).denied("Read-only");
+    }
+    inside("--policy git", "cat ../project/file").denied("No such file");
+}
+
+#[test]
+fn a_forged_worktree_pointer_grants_nothing() {
+    let w = repository();
+    w.host("git worktree add -q ../linked && mkdir -p ../forged/fake").ok();
+    let read = "cd ../forged && $SAFE_CLI exec --policy git --write . -- cat ../project/.git/HEAD";
+    w.host("cp ../linked/.git ../forged/.git").ok();
+    w.host(read).denied("No such file");
+    w.host("cd ../forged; echo 'gitdir: fake' > .git; echo $PWD/.git > fake/gitdir; echo ../../project/.git > fake/commondir").ok();
+    w.host(read).denied("No such file");
+    w.host(&read.replace("forged", "linked")).ok();
+}

@@ -1,0 +1,22 @@
+//! `safe-cli` from outside. Each test of a denial has a control that succeeds when granted.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod denies;
+mod explain;
+mod files;
+mod git;
+mod hosts;
+mod input;
+mod isolation;
+mod layers;
+mod limits;
+mod output;
+mod pins;
+mod policies;
+mod processes;
+mod report;
+mod startup;
+mod syscalls;
+mod terminal;
