@@ -15,6 +15,8 @@ pub const HOSTNAME: &str = "sandbox";
 pub struct Plan {
     /// The sandbox's whole file tree, each parent before its children.
     pub nodes: Vec<Node>,
+    /// Host directories that the command must not rename or remove.
+    pub held: Vec<Node>,
     #[serde(with = "path_bytes")]
     pub program: PathBuf,
     /// With the program's name first.
@@ -60,6 +62,8 @@ pub enum Kind {
     /// The sandbox's own pseudo-terminals.
     Terminals,
     Mask(Mask),
+    /// A read-only second view of another node, with all that is beneath it.
+    View(#[serde(with = "path_bytes")] PathBuf),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -92,9 +96,9 @@ pub enum Mask {
     File,
     /// Readable zeros, because git gives up on a tracked file that it cannot open.
     Zeros {
-        size: u64,
+        size: u32,
         mode: u32,
-        modified: (i64, i64),
+        modified: i64,
     },
 }
 

@@ -108,7 +108,10 @@ impl Sample {
             let [a, b, c, d, ..] = args.map(|arg| arg as u32);
             let unix = may("socket:unix")
                 || conditions.landlock_holds_sockets && !denied.contains("socket:unix");
-            let mode = |mode: u32| mode & 0o6000 == 0 || may("chmod:setid");
+            let mode = |mode: u32| {
+                mode & 0o4000 == 0 && (mode & 0o2000 == 0 || conditions.shared_tree)
+                    || may("chmod:setid")
+            };
             let creates = |flags: u32| flags & 0o100 != 0 || flags & 0o2000_0000 != 0;
             if call == "clone" {
                 return a & 0x7e02_0000 == 0
@@ -118,6 +121,7 @@ impl Sample {
                 && match call {
                     "unshare" => a & !0x4_0600 == 0,
                     "ioctl" => ![0x5412, 0x541c, 0x541d, 0x5423].contains(&b),
+                    "prlimit64" => a != 1,
                     "personality" => a == u32::MAX || a & !0x6_0008 == 0,
                     "memfd_create" => !conditions.execution_limited,
                     "socket" => match a {
@@ -149,10 +153,13 @@ fn samples() -> impl Strategy<Value = Sample> {
     };
     // Many single calls make a program long enough to need long jumps.
     let denies = prop_oneof![names(2, 5), names(2, 180)];
-    (names(groups.len(), 200), denies, any::<[bool; 3]>()).prop_map(
-        |(allow, deny, [sockets, limited, arm])| {
-            let conditions =
-                Conditions { landlock_holds_sockets: sockets, execution_limited: limited };
+    (names(groups.len(), 200), denies, any::<[bool; 4]>()).prop_map(
+        |(allow, deny, [sockets, limited, shared_tree, arm])| {
+            let conditions = Conditions {
+                landlock_holds_sockets: sockets,
+                execution_limited: limited,
+                shared_tree,
+            };
             Sample { allow, deny, conditions, arch: if arm { Arch::Aarch64 } else { Arch::X86_64 } }
         },
     )

@@ -29,6 +29,8 @@ pub struct Program {
     pub library_directories: Vec<Resolved>,
     /// The code of its package and of that package's dependencies.
     pub package: Vec<Resolved>,
+    /// A package that is not installed but checked out. It is pinned, and never granted.
+    pub checkout: Vec<Resolved>,
     /// Other files of a recognised runtime.
     pub runtime: Vec<Resolved>,
     /// Variables that tell the runtime where those are.

@@ -1,27 +1,45 @@
 //! The npm package that a file belongs to, and the installed packages that it depends on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use crate::host::{self, Caller, Resolved};
 
 const MODULES: &str = "node_modules";
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Manifest {
-    dependencies: BTreeMap<String, IgnoredAny>,
-    optional_dependencies: BTreeMap<String, IgnoredAny>,
-    peer_dependencies: BTreeMap<String, IgnoredAny>,
+/// The package that is installed around `file`.
+pub(super) fn installed(caller: &Caller, file: &Path) -> Option<Resolved> {
+    caller.existing(file.ancestors().skip(1).find(|directory| is_installed(directory))?)
 }
 
-/// Empty unless `file` is in an installed package.
-pub(super) fn closure(caller: &Caller, file: &Path) -> Vec<Resolved> {
-    let own = file.ancestors().skip(1).find(|directory| is_installed(directory));
-    let mut packages: Vec<_> = own.and_then(|own| caller.existing(own)).into_iter().collect();
+/// The package outside any `node_modules` that lists `file` among its programs.
+pub(super) fn checked_out(caller: &Caller, file: &Path) -> Option<Resolved> {
+    let mut above =
+        file.ancestors().skip(1).take_while(|directory| !caller.is_home_or_above(directory));
+    let root =
+        above.find(|directory| caller.existing(&directory.join("package.json")).is_some())?;
+    let is_file = |path: &Value| {
+        path.as_str()
+            .and_then(|path| caller.existing(&root.join(path)))
+            .is_some_and(|found| found.path == file)
+    };
+    let programs = &manifest(root)["bin"];
+    let listed = is_file(programs)
+        || programs.as_object().is_some_and(|programs| programs.values().any(is_file));
+    caller.existing(root).filter(|_| listed)
+}
+
+fn manifest(package: &Path) -> Value {
+    let text = host::read_settings(&package.join("package.json")).unwrap_or_default();
+    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
+        .unwrap_or_default()
+}
+
+/// `own`, and the installed packages that it depends on.
+pub(super) fn closure(caller: &Caller, own: Resolved) -> Vec<Resolved> {
+    let mut packages = vec![own];
     let mut routes = BTreeSet::new();
     let mut read = BTreeSet::new();
     let mut next = 0;
@@ -30,11 +48,10 @@ pub(super) fn closure(caller: &Caller, file: &Path) -> Vec<Resolved> {
         if !read.insert(package.clone()) {
             continue;
         }
-        let manifest = host::read_settings(&package.join("package.json")).unwrap_or_default();
-        let manifest: Manifest = serde_json::from_slice(&manifest).unwrap_or_default();
-        let lists =
-            [manifest.dependencies, manifest.optional_dependencies, manifest.peer_dependencies];
-        for name in lists.iter().flat_map(BTreeMap::keys).map(Path::new) {
+        let manifest = manifest(&package);
+        let lists = ["dependencies", "optionalDependencies", "peerDependencies"]
+            .map(|key| manifest[key].as_object());
+        for name in lists.into_iter().flatten().flat_map(|list| list.keys()).map(Path::new) {
             if !name.components().all(|part| matches!(part, Component::Normal(_))) {
                 continue;
             }

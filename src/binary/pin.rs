@@ -72,11 +72,12 @@ impl<'a> Pin<'a> {
         let vetter = Vetter::new(caller);
         program
             .needs()
+            .chain(&program.checkout)
             .chain(&program.library_directories)
             .try_for_each(|found| vetter.route(found))?;
 
         let mut items = Vec::new();
-        let mut stands_alone = program.package.is_empty();
+        let mut stands_alone = program.package.is_empty() && program.checkout.is_empty();
         for (role, file) in program.stages.iter().filter(|(role, _)| *role != Role::Loader) {
             let about = file.about.as_ref().expect("a stage exists");
             stands_alone &=
@@ -113,14 +114,15 @@ impl<'a> Pin<'a> {
     }
 
     fn list_package(&mut self, vetter: &Vetter, program: &Program) -> Result<(), Error> {
-        let mut roots: Vec<_> = program.package.iter().map(|root| root.path.clone()).collect();
+        let mut roots: Vec<_> =
+            program.package.iter().chain(&program.checkout).map(|root| root.path.clone()).collect();
         let mut listed = BTreeSet::new();
         let mut next = 0;
         while let Some(root) = roots.get(next).cloned() {
             next += 1;
             let mut pending = vec![root.clone()];
             while let Some(path) = pending.pop() {
-                if !listed.insert(path.clone().into_os_string()) {
+                if path == root.join(".git") || !listed.insert(path.clone().into_os_string()) {
                     continue;
                 } else if listed.len() > MAX_FILES {
                     return Err(Error::TooManyFiles(MAX_FILES));

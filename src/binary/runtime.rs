@@ -71,7 +71,20 @@ pub(super) fn recognise(inspector: &Inspector, program: &mut Program, libraries:
         if !(inspector.granted)(&file.path) {
             let (own, program) = (finder.own_files(&file.path), &mut *finder.program);
             if index == 0 { &mut program.package } else { &mut program.runtime }.extend(own);
-            program.package.extend(package::closure(caller, &file.path));
+            if let Some(own) = package::installed(caller, &file.path) {
+                program.package.extend(package::closure(caller, own));
+            } else if let Some(own) = (index == 0 && program.is_script)
+                .then(|| package::checked_out(caller, &file.path))
+                .flatten()
+            {
+                // Anywhere but /opt, it may be a project with the user's secrets in it.
+                let list = if own.path.starts_with("/opt") {
+                    &mut program.package
+                } else {
+                    &mut program.checkout
+                };
+                list.extend(package::closure(caller, own));
+            }
         }
         // A virtual environment's python is a link, which counts where it stands.
         for (prefix, ..) in file.places().filter_map(split) {
@@ -174,9 +187,11 @@ impl Finder<'_, '_> {
             return;
         }
         self.add(prefix, &["pyvenv.cfg", "bin", "include", "share"]);
-        self.program
-            .package
-            .extend([self.part(prefix, "lib"), self.part(prefix, "lib64")].into_iter().flatten());
+        self.program.package.extend(
+            [Some(settings.clone()), self.part(prefix, "lib"), self.part(prefix, "lib64")]
+                .into_iter()
+                .flatten(),
+        );
 
         let settings = host::read_settings(&settings.path).unwrap_or_default();
         let settings = String::from_utf8_lossy(&settings);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::print::{quoted, say};
+use super::print::quoted;
 use crate::observe::{Access, Denial, Remedy, Subject};
 use crate::report;
 
@@ -19,33 +19,35 @@ pub fn for_report(denial: &Denial) -> report::Denial {
     report::Denial { access: denial.access, path, syscall, fix: fix(&denial.remedy) }
 }
 
-pub fn print(denials: &[Denial], incomplete: bool) {
+pub fn lines(denials: &[Denial], incomplete: bool) -> Vec<String> {
+    let mut lines = Vec::new();
     let (system, others): (Vec<_>, Vec<_>) =
         denials.iter().partition(|denial| matches!(denial.subject, Subject::SystemPath(_)));
     if denials.is_empty() {
-        say("no denied path or system call was observed");
+        lines.push("no denied path or system call was observed".into());
     }
     let groups = [
         ("the command lacked:", others, usize::MAX),
         ("it also tried these system paths, often harmlessly:", system, MAX_SYSTEM_PATHS),
     ];
     for (heading, group, most) in groups.into_iter().filter(|(_, group, _)| !group.is_empty()) {
-        say(heading);
+        lines.push(heading.into());
         for denial in group.iter().take(most) {
             let report::Denial { access, path, syscall, fix } = for_report(denial);
-            say(format_args!(
+            lines.push(format!(
                 "  {:<7} {}: {fix}",
                 verb(access),
                 path.as_deref().or(syscall).unwrap_or("")
             ));
         }
         if group.len() > most {
-            say(format_args!("  and {} more, which --report lists", group.len() - most));
+            lines.push(format!("  and {} more, which --report lists", group.len() - most));
         }
     }
     if incomplete {
-        say("more paths failed than could be kept, so the list is incomplete");
+        lines.push("more paths failed than could be kept, so the list is incomplete".into());
     }
+    lines
 }
 
 fn verb(access: Access) -> &'static str {
@@ -66,6 +68,7 @@ fn fix(remedy: &Remedy) -> String {
     match remedy {
         Remedy::Read(path) => format!("--read {}", quoted(path)),
         Remedy::Write(path) => format!("--write {}", quoted(path)),
+        Remedy::Create(path) => format!("create it, then --write {}", quoted(path)),
         Remedy::Execute(path) => line("execute", path),
         Remedy::Connect(path) => line("connect", path),
         Remedy::Syscall(name) => format!("--allow-syscall {name}"),

@@ -3,148 +3,154 @@
 use std::io::{IsTerminal, stderr};
 use std::time::Instant;
 
-use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::unistd::{getpid, getsid};
 
 use super::args::Exec;
 use super::denials;
-use super::print::{quoted, say, say_briefly};
+use super::print::{quoted, say_all};
+use super::refusal::Refusal;
 use crate::host::{self, Caller};
-use crate::launcher::{self, Ending, Layer, Sandbox};
+use crate::launcher::{self, Ending, Outcome, Sandbox};
 use crate::observe::{self, Tracer};
-use crate::report::{Destination, NOT_EXECUTABLE, NOT_FOUND, REFUSED, Report};
-use crate::resolve::{self, Guard, Prepared, Request};
-use crate::{binary, doctor, policy};
+use crate::policy::Origin;
+use crate::report::{Destination, REFUSED, Report};
+use crate::resolve::{self, Prepared, Request};
 
-/// An exit status, and the reason for it.
-pub struct Refusal(pub u8, pub String);
+struct Run {
+    args: Exec,
+    caller: Caller,
+    started: Instant,
+    destination: Option<Destination>,
+    /// What we have to say, once the command is dead.
+    notes: Vec<String>,
+    outcome: Option<Outcome>,
+    /// Whether a stalled reader is waited for.
+    patient: bool,
+}
 
 pub fn run(args: Exec, sandbox: Result<Sandbox, launcher::Error>) -> u8 {
     let (started, caller) = (Instant::now(), Caller::current());
-    let failed = |error| {
-        let path = args.report.as_deref().unwrap_or("".as_ref()).display();
-        say_briefly(format_args!("cannot write the report {path}: {}", host::describe(&error)));
-        REFUSED
+    let mut run = Run {
+        args,
+        caller,
+        started,
+        destination: None,
+        notes: Vec::new(),
+        outcome: None,
+        patient: true,
     };
-    let destination =
-        match args.report.as_ref().map(|path| Destination::open(&caller, path)).transpose() {
-            Ok(destination) => destination,
-            Err(error) => return failed(error),
-        };
-    let request = Request {
-        command: args.command.clone(),
-        cwd: args.cwd.clone(),
-        keep_fds: args.keep_fd.clone(),
-        host_outputs: destination.iter().filter_map(Destination::directory).collect(),
-    };
-    let report = confine(sandbox, &args, &caller, request, started).unwrap_or_else(
-        |Refusal(status, reason)| Report::refused(status, reason, started.elapsed()),
-    );
-    report.error.iter().for_each(say_briefly);
-    destination
-        .map_or(Ok(()), |destination| destination.write(&report))
-        .map_or_else(failed, |()| report.exit_code)
-}
-
-fn confine(
-    sandbox: Result<Sandbox, launcher::Error>,
-    args: &Exec,
-    caller: &Caller,
-    request: Request,
-    started: Instant,
-) -> Result<Report, Refusal> {
-    let policy = args.policy(caller)?;
-    let prepared = resolve::prepare(caller, &policy, request)?;
-
-    let mut tracer = None;
-    let mut attach = |init| {
-        Tracer::attach(init, prepared.syscalls.clone()).map(|attached| tracer = Some(attached))
-    };
-    let outcome = sandbox?.run(&prepared.plan, args.explain_denials.then_some(&mut attach));
-    prepared.guards.iter().for_each(check_guard);
-    let outcome = outcome?;
-
-    let mut report = Report::of(&outcome, &prepared, started.elapsed());
-    if let Some(seen) = tracer.map(Tracer::finish) {
-        let denials = observe::explain(&seen, &policy, &prepared);
-        denials::print(&denials, seen.incomplete);
-        (report.denials_observed, report.denials) =
-            (true, denials.iter().map(denials::for_report).collect());
-    }
-    if stderr().is_terminal() {
-        hint(caller, &prepared, outcome.ending);
-    }
-    Ok(report)
-}
-
-/// Tells a person why the command saw nothing where it started.
-fn hint(caller: &Caller, prepared: &Prepared, ending: Ending) {
-    let Some(cwd) = &prepared.ungranted_cwd else { return };
-    let quiet = matches!(ending, Ending::Finished(status) if status.success())
-        && prepared.tree.has_grant_beneath(cwd);
-    if quiet {
-        return;
-    }
-    let name = if Some(cwd) == caller.cwd.as_ref() { ".".into() } else { quoted(cwd) };
-    say_briefly(match caller.is_home_or_above(cwd) {
-        true => {
-            "the working directory was not granted; grant paths in it with --read or --write".into()
-        }
-        false => format!(
-            "the working directory was not granted; --read {name} or --write {name} grants it"
-        ),
+    let report = run.confine(sandbox);
+    let report = report.unwrap_or_else(|Refusal(status, reason)| {
+        Report::refused(status, reason, started.elapsed())
     });
-}
+    run.notes.extend(report.error.clone());
 
-fn check_guard(guard: &Guard) {
-    let path = guard.0.display();
-    match guard.check() {
-        Ok(None) => {}
-        Ok(Some(aside)) => say_briefly(format_args!(
-            "the command made {path}, which git would obey; it is now {}",
-            aside.display()
-        )),
-        Err(error) => say(format_args!(
-            "remove {path} before you run git: the command made it, and moving it failed: {}",
-            host::describe(&error)
-        )),
+    let written = run
+        .destination
+        .take()
+        .map_or(Ok(()), |destination| destination.write(&report, run.patient));
+    let failure = written.err().map(|error| run.unwritable(&error));
+    let status = failure.as_ref().map_or(report.exit_code, |Refusal(status, _)| *status);
+    run.notes.extend(failure.map(|Refusal(_, reason)| reason));
+    say_all(&run.notes, run.patient);
+
+    // A shell leaves its loop or script only if Ctrl-C killed the program. It still reports 130.
+    if run.outcome.is_some_and(|outcome| outcome.interrupted) && getsid(None) != Ok(getpid()) {
+        let _ = raise(Signal::SIGINT).and(SigSet::from(Signal::SIGINT).thread_unblock());
     }
+    status
 }
 
-impl From<policy::Error> for Refusal {
-    fn from(error: policy::Error) -> Self {
-        Self(REFUSED, error.to_string())
-    }
-}
-
-impl From<binary::Error> for Refusal {
-    fn from(error: binary::Error) -> Self {
-        let status = match error {
-            binary::Error::NotOnPath(_) | binary::Error::Missing { .. } => NOT_FOUND,
-            binary::Error::NotExecutable { .. } => NOT_EXECUTABLE,
-            _ => REFUSED,
-        };
-        Self(status, error.to_string())
-    }
-}
-
-impl From<launcher::Error> for Refusal {
-    fn from(error: launcher::Error) -> Self {
-        let status = match (error.layer, error.cause()) {
-            (Layer::Execute, Errno::ENOENT) => NOT_FOUND,
-            (Layer::Execute, _) => NOT_EXECUTABLE,
-            _ => REFUSED,
-        };
-        let fix = doctor::fix(error.layer, error.cause());
-        Self(status, fix.map_or(error.to_string(), |fix| format!("{error}; {fix}")))
-    }
-}
-
-impl From<resolve::Error> for Refusal {
-    fn from(error: resolve::Error) -> Self {
-        match error {
-            resolve::Error::Binary(error) => error.into(),
-            resolve::Error::Launcher(error) => error.into(),
-            _ => Self(REFUSED, error.to_string()),
+impl Run {
+    fn confine(&mut self, sandbox: Result<Sandbox, launcher::Error>) -> Result<Report, Refusal> {
+        let (args, caller) = (&self.args, &self.caller);
+        let destination = args.report.as_ref().map(|path| Destination::open(caller, path));
+        let destination = destination.transpose().map_err(|error| self.unwritable(&error))?;
+        let host_outputs: Vec<_> = destination.iter().filter_map(Destination::directory).collect();
+        let policy = args.policy(caller);
+        // Not even a refusal is written through a link, until the policy shows that it is the user's.
+        for directory in host_outputs.iter().filter(|directory| !directory.links.is_empty()) {
+            let policy = policy.as_ref().map_err(|error| Refusal(REFUSED, error.to_string()))?;
+            resolve::check_output(caller, policy, Origin::Flag("--report"), directory)?;
         }
+        self.destination = destination;
+
+        let (policy, command, cwd, keep_fds) =
+            (policy?, args.command.clone(), args.cwd.clone(), args.keep_fd.clone());
+        let prepared =
+            resolve::prepare(caller, &policy, Request { command, cwd, keep_fds, host_outputs })?;
+        let mut tracer = None;
+        let mut attach = |init| {
+            Tracer::attach(init, prepared.syscalls.clone()).map(|attached| tracer = Some(attached))
+        };
+        let outcome = sandbox?.run(&prepared.plan, args.explain_denials.then_some(&mut attach));
+        let blocked = self.check_guards(&prepared);
+        let outcome = *self.outcome.insert(outcome?);
+        let exited = matches!(outcome.ending, Ending::Finished(status) if status.code().is_some());
+        self.patient = exited && prepared.plan.limits.timeout.is_none();
+
+        let mut report = Report::of(&outcome, &prepared, self.started.elapsed());
+        report.blocked = blocked;
+        if let Some(seen) = tracer.map(Tracer::finish) {
+            let found = observe::explain(&seen, &policy, &prepared);
+            self.notes.extend(denials::lines(&found, seen.incomplete));
+            (report.denials_observed, report.denials) =
+                (true, found.iter().map(denials::for_report).collect());
+        }
+        if self.args.explain_denials || stderr().is_terminal() {
+            self.notes.extend(self.hint(&prepared, report.exit_code));
+        }
+        Ok(report)
+    }
+
+    /// Tells a person why the command saw nothing where it started.
+    fn hint(&self, prepared: &Prepared, status: u8) -> Option<String> {
+        let cwd = prepared
+            .ungranted_cwd
+            .as_ref()
+            .filter(|cwd| status != 0 || !prepared.tree.has_grant_beneath(cwd))?;
+        let name = if Some(cwd) == self.caller.cwd.as_ref() { ".".into() } else { quoted(cwd) };
+        Some(match self.caller.is_home_or_above(cwd) {
+            true => {
+                "the working directory was not granted; grant paths in it with --read or --write"
+                    .into()
+            }
+            false => format!(
+                "the working directory was not granted; --read {name} or --write {name} grants it"
+            ),
+        })
+    }
+
+    fn check_guards(&mut self, prepared: &Prepared) -> Vec<String> {
+        let mut blocked = Vec::new();
+        for guard in &prepared.guards {
+            let made =
+                || format!("the command made {}, which git would obey", guard.path.display());
+            match guard.check() {
+                Ok(None) => {}
+                Ok(Some(aside)) => {
+                    self.notes.push(format!("{}; it is now {}", made(), aside.display()));
+                    blocked.push(aside.to_string_lossy().into());
+                }
+                Err(error) => self.notes.push(format!(
+                    "{}, and moving it failed: {}; remove it",
+                    made(),
+                    host::describe(&error)
+                )),
+            }
+        }
+        blocked
+    }
+
+    fn unwritable(&self, error: &std::io::Error) -> Refusal {
+        let path = self.args.report.as_deref().unwrap_or("".as_ref()).display();
+        Refusal(
+            REFUSED,
+            format!(
+                "cannot write the report {path}: {}; choose another place",
+                host::describe(error)
+            ),
+        )
     }
 }

@@ -4,6 +4,7 @@ mod args;
 mod denials;
 mod exec;
 mod print;
+mod refusal;
 mod tools;
 
 use clap::Parser;

@@ -2,30 +2,19 @@
 
 use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
-use std::os::fd::AsFd;
 use std::path::Path;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-
+use crate::host;
 use crate::report::REFUSED;
 
 /// One line on standard error.
 pub fn say(message: impl Display) {
-    let _ = stderr().write_all(line(message).as_bytes());
+    let _ = stderr().write_all(format!("safe-cli: {}\n", inert(&message.to_string())).as_bytes());
 }
 
-/// As `say`, but gives up on a stalled reader, which must not hold us past a deadline.
-pub fn say_briefly(message: impl Display) {
-    let stream = stderr();
-    if poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)], PollTimeout::from(100u8))
-        == Ok(1)
-    {
-        say(message);
-    }
-}
-
-fn line(message: impl Display) -> String {
-    format!("safe-cli: {}\n", inert(&message.to_string()))
+/// Says each line. Unless `patient`, a stalled reader loses them and does not hold us up.
+pub fn say_all(lines: &[String], patient: bool) {
+    lines.iter().take_while(|_| patient || host::takes_writes(stderr())).for_each(say);
 }
 
 /// Writes standard output, and returns the exit status.
@@ -33,7 +22,7 @@ pub fn out(text: &str) -> u8 {
     let mut stream = stdout();
     match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            say(format_args!("writing the output failed: {}", crate::host::describe(&error)));
+            say(format_args!("writing the output failed: {}", host::describe(&error)));
             REFUSED
         }
         _ => 0,

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::exec::Refusal;
 use super::print::{inert, out, say};
+use super::refusal::Refusal;
 use crate::binary::{Inspector, Pin};
 use crate::doctor::{self, Check};
 use crate::host::Caller;

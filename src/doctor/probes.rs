@@ -91,7 +91,8 @@ fn seccomp() -> Check {
     composer
         .add(Path::new("strict"), &Origin::Flag("doctor"))
         .expect("the built-in policies are valid");
-    let conditions = Conditions { landlock_holds_sockets: false, execution_limited: true };
+    let conditions =
+        Conditions { landlock_holds_sockets: false, execution_limited: true, shared_tree: false };
     let filter =
         syscalls::compile(&Table::new(&composer.finish().syscalls, conditions, Arch::NATIVE));
     let denied = apart(Clone::empty(), || {

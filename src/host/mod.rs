@@ -9,11 +9,14 @@ pub use walk::{Link, Resolved};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use walk::Walker;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use self::walk::Walker;
 
 pub struct Caller {
     pub account: Account,
@@ -113,6 +116,11 @@ pub fn read_at_most(file: File, limit: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
     }
     Ok(bytes)
+}
+
+/// False if the reader of `stream` has stalled.
+pub fn takes_writes(stream: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)], PollTimeout::from(100u8)) == Ok(1)
 }
 
 /// An error as people should read it, without the number that `std` appends.

@@ -65,8 +65,8 @@ fn set_limits(limits: &Limits) -> nix::Result<()> {
     // A tighter limit of the caller's stays.
     let lower = |resource, limit: Option<u64>, grace: u64| {
         let Some(limit) = limit else { return Ok(()) };
-        let (_, hard) = getrlimit(resource)?;
-        setrlimit(resource, limit.min(hard), limit.saturating_add(grace).min(hard))
+        let (soft, hard) = getrlimit(resource)?;
+        setrlimit(resource, limit.min(soft), limit.saturating_add(grace).min(hard))
     };
     // SIGXCPU names the cause. A command that ignores it is killed a second later.
     lower(Resource::RLIMIT_CPU, limits.cpu_seconds, 1)?;
@@ -74,5 +74,7 @@ fn set_limits(limits: &Limits) -> nix::Result<()> {
     lower(Resource::RLIMIT_NOFILE, limits.open_files, 0)?;
     // The kernel counts the tasks of this user namespace, and init is one.
     lower(Resource::RLIMIT_NPROC, limits.processes.map(|count| count.saturating_add(1)), 0)?;
-    lower(Resource::RLIMIT_CORE, Some(0), 0)
+    // Unlike 0, a limit of 1 also stops a core dump from being piped to a program on the host.
+    let core = getrlimit(Resource::RLIMIT_CORE)?.1.min(1);
+    setrlimit(Resource::RLIMIT_CORE, core, core)
 }

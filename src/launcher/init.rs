@@ -32,13 +32,15 @@ pub(super) fn run(ids: (Uid, Gid), cores: Cores, mut streams: Inside, channel: C
     let result = prepare(ids, &streams).and_then(|prepared| {
         let Some((Message::Run(plan), _)) = channel.receive() else { return Ok(None) };
         let command = commit(&plan, prepared, cores, &mut streams, &channel)?;
-        serve(command, &channel, &mut terminal_changed).during(Layer::Process, "waiting in init")
+        // The command has started, so a failure now is its death and no refusal.
+        Ok(serve(command, &channel, &mut terminal_changed)
+            .unwrap_or(Some(ExitStatus::from_raw(libc::SIGKILL))))
     });
     kill_all();
     match result {
         Ok(Some(status)) => {
-            let (status, input_offset) = (status.into_raw(), streams.input_offset());
-            channel.send(Message::Ended { status, usage: usage(), input_offset });
+            streams.settle_input();
+            channel.send(Message::Ended { status: status.into_raw(), usage: usage() });
         }
         Ok(None) if terminal_changed => streams.restore_terminal(),
         Ok(None) => {}
@@ -128,6 +130,7 @@ fn serve(
     terminal_changed: &mut bool,
 ) -> nix::Result<Option<ExitStatus>> {
     let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK)?;
+    let mut continues = 0;
     loop {
         let mut ready =
             [channel.socket.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -139,6 +142,7 @@ fn serve(
             // A process that has just ended cannot be signalled, which is no error.
             let _ = match channel.receive().map(|(message, _)| message) {
                 Some(Message::Signal { signal, to_group }) => {
+                    continues += u64::from(signal == libc::SIGCONT);
                     Signal::try_from(signal).and_then(|signal| {
                         if to_group && killpg(command, signal).is_ok() {
                             Ok(())
@@ -159,7 +163,7 @@ fn serve(
         while let Some((pid, status)) = sys::wait(-1, libc::WNOHANG | libc::WUNTRACED)? {
             match status.stopped_signal() {
                 _ if pid != command => {}
-                Some(_) => channel.send(Message::Stopped),
+                Some(_) => channel.send(Message::Stopped(continues)),
                 None => return Ok(Some(status)),
             }
         }

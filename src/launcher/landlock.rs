@@ -71,7 +71,7 @@ impl Rules {
             Kind::Terminals => READ | OVERWRITE | AccessFs::IoctlDev,
             Kind::File(_) => READ,
             Kind::Empty => AccessFs::ReadDir.into(),
-            Kind::Directory | Kind::Link(_) | Kind::Mask(_) => return Ok(()),
+            Kind::Directory | Kind::Link(_) | Kind::Mask(_) | Kind::View(_) => return Ok(()),
         };
         let file =
             matches!(kind, Kind::File(_)) || matches!(kind, Kind::Host(host) if !host.directory);

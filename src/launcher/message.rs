@@ -25,14 +25,14 @@ pub(super) enum Message<'a> {
     /// Whether the user's terminal would need restoring if the supervisor died now.
     TerminalChanged(bool),
     // To the supervisor.
-    /// Comes with the master and the slave.
+    /// Comes with the master.
     Pty,
-    Stopped,
-    /// Every process but init is dead. `input_offset` is how far a file on standard input was read.
+    /// With the count of SIGCONTs passed on so far. If another is on its way, this is stale.
+    Stopped(u64),
+    /// Every process but init is dead.
     Ended {
         status: i32,
         usage: Usage,
-        input_offset: Option<i64>,
     },
     Failed(Error),
 }

@@ -12,6 +12,7 @@ mod init;
 mod landlock;
 mod message;
 
+mod modes;
 mod network;
 mod relay;
 mod root;
@@ -30,7 +31,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, getegid, geteuid};
 
 use self::cores::Cores;
@@ -50,6 +51,8 @@ pub struct Outcome {
     /// Both streams had one destination, so they were relayed and counted as standard output.
     pub joined: bool,
     pub usage: Usage,
+    /// The user pressed Ctrl-C, and the command died of it.
+    pub interrupted: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -99,6 +102,8 @@ pub struct Sandbox {
 impl Sandbox {
     /// Returns at once. The namespaces are made on another core, while the caller makes the Plan.
     pub fn prepare() -> Result<Self, Error> {
+        // From here on, a change in the input pipe sends it.
+        SigSet::from(Signal::SIGIO).thread_block().during(Layer::Process, "blocking signals")?;
         let (streams, inside) = streams::prepare()?;
         let [channel, theirs] = Channel::pair().during(Layer::Process, "creating a socket pair")?;
         let (ids, cores) = ((geteuid(), getegid()), Cores::current());

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileTypeExt;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -13,7 +13,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{getpid, read, write};
+use nix::sys::stat::fstat;
+use nix::unistd::{dup2_stdout, getpid, read, write};
 
 use super::{Ending, Stream};
 
@@ -30,7 +31,7 @@ pub(super) struct Relay {
 /// The caller's end of a stream, and the cap on it.
 pub(super) struct Sink {
     pub stream: Stream,
-    file: File,
+    file: Box<dyn AsFd + Send + Sync>,
     is_pipe: bool,
     cap: u64,
     bytes: AtomicU64,
@@ -49,8 +50,9 @@ impl From<Errno> for Stop {
 }
 
 impl Relay {
-    pub fn new(stream: Stream, file: File) -> io::Result<Self> {
-        let (is_pipe, cap) = (file.metadata()?.file_type().is_fifo(), u64::MAX);
+    pub fn new(stream: Stream, file: impl AsFd + Send + Sync + 'static) -> io::Result<Self> {
+        let is_pipe = fstat(&file)?.st_mode & libc::S_IFMT == libc::S_IFIFO;
+        let (file, cap) = (Box::new(file), u64::MAX);
         let sink = Sink { stream, file, is_pipe, cap, bytes: 0.into(), end: OnceLock::new() };
         Ok(Self { sink: Arc::new(sink), pipe: None, started: false })
     }
@@ -100,6 +102,13 @@ impl Relay {
 
     pub fn is_done(&self) -> bool {
         self.pipe.is_none() && (!self.started || self.sink.end.get().is_some())
+    }
+
+    /// Lets the reader see the end of a standard output that the command has closed.
+    pub fn release(&self) {
+        if self.sink.stream == Stream::Stdout && self.is_done() && self.failure().is_none() {
+            let _ = File::open("/dev/null").map(dup2_stdout);
+        }
     }
 
     pub fn failure(&self) -> Option<Ending> {

@@ -12,7 +12,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, SFlag, futimens, mkdirat, mknodat};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{UnlinkatFlags, fchdir, pivot_root, symlinkat, unlinkat};
+use nix::unistd::{UnlinkatFlags, fchdir, ftruncate, pivot_root, symlinkat, unlinkat};
 
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
@@ -20,7 +20,8 @@ use crate::plan::{Execute, Host, Kind, Mask, Node, Plan, Stamp};
 use crate::{hooks, sys};
 
 const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC;
-const MASK_SOURCE: &str = ".mask";
+const STAND_IN: &str = ".stand-in";
+const HELD: &str = ".held";
 
 /// An empty root. Stacked on the old one it hides nothing: absolute paths still start beneath it.
 pub(super) fn create_empty() -> Result<OwnedFd, Error> {
@@ -39,7 +40,10 @@ pub(super) fn fill(root: &OwnedFd, plan: &Plan, rules: &mut Rules) -> Result<(),
     }
     rules.grant(root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
     let mut to_seal = Vec::new();
-    for node in &plan.nodes {
+    let is_view = |node: &&Node| matches!(node.kind, Kind::View(_));
+    for node in
+        plan.nodes.iter().filter(|node| !is_view(node)).chain(plan.nodes.iter().filter(is_view))
+    {
         let layer =
             if matches!(node.kind, Kind::Proc { .. }) { Layer::Proc } else { Layer::Mounts };
         if let Some(placed) = place(plan, root, node).on(layer, "mounting", &node.path)? {
@@ -47,8 +51,28 @@ pub(super) fn fill(root: &OwnedFd, plan: &Plan, rules: &mut Rules) -> Result<(),
             to_seal.extend((node.kind == Kind::Empty).then_some(placed));
         }
     }
+    hold(root, &plan.held)?;
     let seal = |mount| sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false);
     to_seal.iter().chain([root]).try_for_each(seal).during(Layer::Mounts, "sealing the root")
+}
+
+/// A directory that is a mount point anywhere in the namespace cannot be renamed. Mounting it in
+/// place would also stop renames into it, so these are stacked out of sight, each on the last.
+fn hold(root: &OwnedFd, held: &[Node]) -> Result<(), Error> {
+    if held.is_empty() {
+        return Ok(());
+    }
+    let stack = |below: OwnedFd, mount: OwnedFd| {
+        sys::attach_mount(&mount, below, Path::new("")).and(Ok(mount))
+    };
+    let base = mkdirat(root, HELD, Mode::empty()).and_then(|()| locate(root, Path::new(HELD)));
+    let mut top = base.during(Layer::Mounts, "holding directories")?;
+    for Node { path, kind, .. } in held {
+        let mount = if let Kind::Host(host) = kind { bind(path, host) } else { Err(Errno::EINVAL) };
+        top = mount.and_then(|mount| stack(top, mount)).on(Layer::Mounts, "holding", path)?;
+    }
+    let lid = tmpfs("555", INERT | MOUNT_ATTR_RDONLY);
+    lid.and_then(|lid| stack(top, lid)).map(drop).during(Layer::Mounts, "holding directories")
 }
 
 pub(super) fn enter(root: OwnedFd) -> Result<(), Error> {
@@ -67,9 +91,8 @@ fn place(plan: &Plan, root: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd
     let (mount, directory) = match &node.kind {
         Kind::Directory => return mkdirat(root, path, directory_mode).and(Ok(None)),
         Kind::Link(target) => return symlinkat(target, root, path).and(Ok(None)),
-        Kind::File(contents) => {
-            let mut file = create(root, path, 0o644)?;
-            return file.write_all(contents).errno().and(Ok(Some(file.into())));
+        Kind::File(_) | Kind::Mask(Mask::Zeros { .. }) if node.create => {
+            return create(root, path, &node.kind).map(Some);
         }
         Kind::Host(host) => (bind(&node.path, host)?, host.directory),
         Kind::Private { execute } => (private(plan.limits.private_bytes, *execute)?, true),
@@ -84,7 +107,10 @@ fn place(plan: &Plan, root: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd
             (sys::new_mount(c"devpts", &options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)?, true)
         }
         Kind::Mask(Mask::Directory) => (tmpfs("0", INERT | MOUNT_ATTR_RDONLY)?, true),
-        Kind::Mask(mask) => (file_mask(root, mask)?, false),
+        Kind::File(_) | Kind::Mask(_) => {
+            (read_only(create(root, Path::new(STAND_IN), &node.kind)?)?, false)
+        }
+        Kind::View(of) => (read_only(locate(root, of.strip_prefix("/").unwrap_or(of))?)?, true),
     };
     if node.create {
         // The way there is all ours and brand new, so it holds no link.
@@ -96,8 +122,8 @@ fn place(plan: &Plan, root: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd
     } else {
         sys::attach_mount(&mount, locate(root, path)?, Path::new(""))?;
     }
-    if matches!(node.kind, Kind::Mask(_)) && !directory {
-        unlinkat(root, MASK_SOURCE, UnlinkatFlags::NoRemoveDir)?;
+    if matches!(node.kind, Kind::File(_) | Kind::Mask(_)) && !directory {
+        unlinkat(root, STAND_IN, UnlinkatFlags::NoRemoveDir)?;
     }
     Ok(Some(mount))
 }
@@ -126,14 +152,8 @@ fn private(bytes: u64, execute: bool) -> nix::Result<OwnedFd> {
     sys::new_mount(c"tmpfs", &options, attributes)
 }
 
-fn file_mask(root: &OwnedFd, mask: &Mask) -> nix::Result<OwnedFd> {
-    let mode = if let Mask::Zeros { mode, .. } = mask { *mode } else { 0 };
-    let file = create(root, Path::new(MASK_SOURCE), mode)?;
-    if let Mask::Zeros { size, modified, .. } = *mask {
-        let time = TimeSpec::new(modified.0, modified.1);
-        file.set_len(size).errno().and_then(|()| futimens(&file, &time, &time))?;
-    }
-    let mount = sys::clone_mount(file)?;
+fn read_only(source: OwnedFd) -> nix::Result<OwnedFd> {
+    let mount = sys::clone_mount(source)?;
     sys::restrict_mount(&mount, INERT | MOUNT_ATTR_RDONLY, false).and(Ok(mount))
 }
 
@@ -141,9 +161,21 @@ fn tmpfs(mode: &str, attributes: u64) -> nix::Result<OwnedFd> {
     sys::new_mount(c"tmpfs", &[(c"mode", mode)], attributes)
 }
 
-fn create(root: &OwnedFd, path: &Path, mode: u32) -> nix::Result<File> {
+/// Makes a file of the sandbox's own.
+fn create(root: &OwnedFd, path: &Path, kind: &Kind) -> nix::Result<OwnedFd> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    openat(root, path, flags, Mode::from_bits_truncate(mode)).map(File::from)
+    let open = |mode| openat(root, path, flags, Mode::from_bits_truncate(mode));
+    match *kind {
+        Kind::File(ref contents) => {
+            let mut file = File::from(open(0o644)?);
+            file.write_all(contents).errno().and(Ok(file.into()))
+        }
+        Kind::Mask(Mask::Zeros { size, mode, modified }) => {
+            let (file, time) = (open(mode)?, TimeSpec::new(modified, 0));
+            ftruncate(&file, size.into()).and(futimens(&file, &time, &time)).and(Ok(file))
+        }
+        _ => open(0),
+    }
 }
 
 /// The Plan's paths lead through no link, so one that has appeared since is an error.

@@ -2,23 +2,24 @@
 //! as it is, since a descriptor lets its holder `chmod` the file, or reopen a pipe from the far end.
 
 use std::fs::{self, File, Metadata};
-use std::io::{IsTerminal, stderr, stdin, stdout};
+use std::io::{stderr, stdin, stdout};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl, open, openat};
 use nix::sys::stat::Mode;
 use nix::sys::termios::{SetArg, tcsetattr};
-use nix::unistd::{Whence, lseek, pipe2};
+use nix::unistd::{Whence, close, geteuid, lseek, pipe2};
 
 use super::error::{Context, Error, Layer};
 use super::feed::{Feed, Source};
 use super::landlock::Rules;
 use super::message::{Channel, Message};
+use super::modes::Setup;
 use super::relay::Relay;
-use super::terminal::{Setup, Terminal};
+use super::terminal::Terminal;
 use super::{Stream, root};
 use crate::plan::{Execute, Host, Kind, Limits, Plan, Stamp};
 use crate::sys;
@@ -35,6 +36,8 @@ pub(super) struct Outside {
 pub(super) struct Inside {
     ends: [End; 3],
     terminal: Option<(File, Setup)>,
+    /// Where a reopened input was when the command got it.
+    input_start: Option<i64>,
 }
 
 enum End {
@@ -59,19 +62,26 @@ fn choose() -> std::io::Result<(Outside, Inside)> {
         |one: usize, other: usize| Stamp::from(&about[one]).id == Stamp::from(&about[other]).id;
     let device = |index: usize| about[index].file_type().is_char_device();
 
-    let first = (0..3).find(|&index| device(index) && files[index].is_terminal());
-    let on_terminal = [0, 1, 2].map(|index| first.is_some_and(|first| same(first, index)));
+    let terminals = [0, 1, 2]
+        .map(|index| device(index).then(|| sys::terminal_device(&files[index]).ok()).flatten());
+    let first = terminals.iter().position(Option::is_some);
+    let on_terminal =
+        terminals.map(|terminal| first.is_some_and(|first| terminals[first] == terminal));
     // Only one pipe can keep two streams in order.
-    let joined = same(1, 2) && (on_terminal[1] || !device(1));
+    let joined = on_terminal[1] && on_terminal[2] || same(1, 2) && !device(1);
     let outputs = [(1, Stream::Stdout), (2, Stream::Stderr)];
 
     let mut outside = Outside { feed: None, relays: Vec::new(), terminal: None, joined };
-    let mut inside = Inside { ends: [End::Terminal, End::Terminal, End::Terminal], terminal: None };
+    let mut inside = Inside {
+        ends: [End::Terminal, End::Terminal, End::Terminal],
+        terminal: None,
+        input_start: None,
+    };
     if let Some(first) = first {
         let (index, stream) = outputs[usize::from(!on_terminal[1])];
-        let screen = files[if on_terminal[index] { index } else { first }].try_clone()?;
-        let terminal = Terminal::new(&files[first], on_terminal, Relay::new(stream, screen)?)?;
-        inside.terminal = Some((files[first].try_clone()?, terminal.setup()));
+        let screen = on_terminal[index].then_some(&files[index]);
+        let terminal = Terminal::new(&files[first], on_terminal, stream, screen)?;
+        inside.terminal = Some((files[first].try_clone()?, terminal.setup.clone()));
         outside.terminal = Some(terminal);
     }
     for (index, stream) in outputs.into_iter().filter(|(index, ..)| !on_terminal[*index]) {
@@ -79,7 +89,12 @@ fn choose() -> std::io::Result<(Outside, Inside)> {
             End::Stdout
         } else {
             let (from, to) = pipe2(OFlag::O_CLOEXEC)?;
-            outside.relays.push(Relay::new(stream, files[index].try_clone()?)?.reading(from));
+            let relay = if index == 1 {
+                Relay::new(stream, stdout())
+            } else {
+                Relay::new(stream, stderr())
+            };
+            outside.relays.push(relay?.reading(from));
             End::Pipe(to)
         };
     }
@@ -98,17 +113,16 @@ fn choose_input(input: File, about: &Metadata) -> std::io::Result<(End, Option<F
         Source::Socket
     } else if kind.is_dir() {
         return Err(Errno::EISDIR.into());
-    } else if kind.is_file() && about.nlink() == 0 {
-        // A here-document or the like. With no name, it is nobody's to protect.
-        return Ok((End::File(input.into()), None));
     } else {
-        let stamp = Stamp::from(about);
-        let reopens = |path: &PathBuf| {
-            let again = File::open(path).and_then(|file| file.metadata());
-            again.is_ok_and(|found| Stamp::from(&found).id == stamp.id)
-        };
-        let readable = access_mode(&input)? != OFlag::O_WRONLY;
-        match fs::read_link("/proc/self/fd/0").ok().filter(|path| readable && reopens(path)) {
+        let (stamp, mode) = (Stamp::from(about), access_mode(&input)?);
+        let path = fs::read_link("/proc/self/fd/0").ok();
+        // A here-document has no name to protect. Landlock could not keep a memory file read-only.
+        let in_memory =
+            path.as_ref().is_none_or(|path| path.to_string_lossy().starts_with("/memfd:"));
+        if kind.is_file() && about.nlink() == 0 && (mode != OFlag::O_RDONLY || !in_memory) {
+            return Ok((End::File(input.into()), None));
+        }
+        match path.filter(|path| mode != OFlag::O_WRONLY && init_can_open(path, stamp)) {
             Some(path) => {
                 let (devices, execute) = (!kind.is_file(), Execute::No);
                 let (pinned, directory, write, connect) = (false, false, false, false);
@@ -120,6 +134,19 @@ fn choose_input(input: File, about: &Metadata) -> std::io::Result<(End, Option<F
     };
     let (from, to) = pipe2(OFlag::O_CLOEXEC)?;
     Ok((End::Pipe(from), Some(Feed::new(input, source, to)?)))
+}
+
+/// Init is the same user, but has none of root's power over other users' files.
+fn init_can_open(path: &Path, stamp: Stamp) -> bool {
+    let open_to_root = |path: &Path| {
+        path.metadata().is_ok_and(|about| {
+            about.uid() == 0 || about.mode() & if about.is_dir() { 0o1 } else { 0o4 } != 0
+        })
+    };
+    let again = File::open(path).and_then(|file| file.metadata());
+    again.is_ok_and(|found| Stamp::from(&found).id == stamp.id)
+        && !path.starts_with("/proc")
+        && (!geteuid().is_root() || path.ancestors().all(open_to_root))
 }
 
 fn access_mode(file: impl AsFd) -> nix::Result<OFlag> {
@@ -175,11 +202,10 @@ impl Inside {
             open(&*format!("/proc/self/fd/{}", mount.as_raw_fd()), flags, Mode::empty())
         };
         let opened = mounted.and_then(|path| openat(root, path, flags, Mode::empty()).ok());
-        let file = opened.map_or_else(reopen, Ok).and_then(|file| {
-            match lseek(stdin(), 0, Whence::SeekCur) {
-                Ok(offset @ 1..) => lseek(&file, offset, Whence::SeekSet).and(Ok(file)),
-                _ => Ok(file),
-            }
+        self.input_start = lseek(stdin(), 0, Whence::SeekCur).ok();
+        let file = opened.map_or_else(reopen, Ok).and_then(|file| match self.input_start {
+            Some(offset @ 1..) => lseek(&file, offset, Whence::SeekSet).and(Ok(file)),
+            _ => Ok(file),
         });
         self.ends[0] = End::File(file.on(Layer::Streams, "reopening the input", path)?);
         Ok(())
@@ -205,7 +231,7 @@ impl Inside {
         let slave = sys::take_slave(&master)?;
         tcsetattr(&slave, SetArg::TCSANOW, &setup.inner)?;
         sys::copy_window_size(users, &slave)?;
-        channel.send_with(Message::Pty, &[master.as_raw_fd(), slave.as_raw_fd()]);
+        channel.send_with(Message::Pty, &[master.as_raw_fd()]);
         Ok(Some(slave))
     }
 
@@ -218,16 +244,20 @@ impl Inside {
         Ok([pick(0)?, pick(1)?, pick(if matches!(self.ends[2], End::Stdout) { 1 } else { 2 })?])
     }
 
-    /// Leaves the command as the only holder, so that the supervisor sees it close them.
+    /// Leaves the command as the only holder, so that its closing them is seen.
     pub fn close_pipes(&mut self) {
         for end in self.ends.iter_mut().filter(|end| matches!(end, End::Pipe(_))) {
             *end = End::Closed;
         }
+        let _ = close(1);
     }
 
-    pub fn input_offset(&self) -> Option<i64> {
-        let End::File(file) = &self.ends[0] else { return None };
-        lseek(file, 0, Whence::SeekCur).ok()
+    /// Moves the caller's place in its file by as much as the command moved its own.
+    pub fn settle_input(&self) {
+        if let (End::File(file), Some(start)) = (&self.ends[0], self.input_start) {
+            let _ = lseek(file, 0, Whence::SeekCur)
+                .and_then(|end| lseek(stdin(), end - start, Whence::SeekCur));
+        }
     }
 
     pub fn restore_terminal(&self) {

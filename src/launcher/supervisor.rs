@@ -1,6 +1,6 @@
 //! The host's side of a run: one loop that never blocks on the command or on the caller's streams.
 
-use std::io::{self, stdin};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -12,9 +12,10 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigEvent, SigSet, SigevNotify, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::termios::SpecialCharacterIndices as Key;
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
-use nix::unistd::{Pid, Whence, lseek};
+use nix::unistd::Pid;
 
 use super::error::{Context, Error, Layer};
 use super::message::{Channel, Message};
@@ -49,6 +50,9 @@ struct Run {
     cut_short: Option<Ending>,
     ended: Option<(ExitStatus, Usage)>,
     asked_to_stop: bool,
+    continues: u64,
+    /// The last signal by which the caller asked for the end, and whether it was a key.
+    asked_to_end: Option<(Signal, bool)>,
 }
 
 pub(super) fn supervise(
@@ -66,17 +70,24 @@ pub(super) fn supervise(
         cut_short: None,
         ended: None,
         asked_to_stop: false,
+        continues: 0,
+        asked_to_end: None,
     };
     let _alarm =
         limits.timeout.map(wake_after).transpose().during(Layer::Limits, "setting the deadline")?;
     run.watch().map(|()| run.outcome())
 }
 
-/// SIGCONT reaches even a supervisor that has been stopped.
+/// SIGCONT reaches even a supervisor that has been stopped. It repeats, as a stop discards one.
 fn wake_after(timeout: Duration) -> nix::Result<Timer> {
     let event = SigEvent::new(SigevNotify::SigevSignal { signal: SIGCONT, si_value: 0 });
     let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
-    timer.set(Expiration::OneShot(timeout.into()), TimerSetTimeFlags::empty()).and(Ok(timer))
+    timer
+        .set(
+            Expiration::IntervalDelayed(timeout.into(), (GRACE / 5).into()),
+            TimerSetTimeFlags::empty(),
+        )
+        .and(Ok(timer))
 }
 
 impl Run {
@@ -101,15 +112,21 @@ impl Run {
                 Some(_) => return Ok(()),
                 None => None,
             };
-            if self.turn(next.map(|next| next - now)).during(Layer::Streams, "relaying")? {
-                self.hear_init()?;
+            match self.turn(next.map(|next| next - now)).errno() {
+                Ok(true) => self.hear_init()?,
+                Ok(false) => {}
+                // The command may have started, so this is no refusal.
+                Err(cause) => {
+                    self.cut(Ending::OutputLost { stream: Stream::Stdout, cause });
+                    return Ok(());
+                }
             }
         }
     }
 
     /// Waits for anything to happen, and handles it. True if init has something to say.
     fn turn(&mut self, limit: Option<Duration>) -> io::Result<bool> {
-        let Outside { feed, relays, terminal, .. } = &mut self.streams;
+        let Outside { feed, relays, terminal, joined } = &mut self.streams;
         let (keyboard, tick) = terminal.as_ref().map_or((None, None), Terminal::waits_on);
         let relay = |index: usize| relays.get(index).and_then(Relay::waits_on);
         let init = self.ended.is_none().then(|| self.channel.socket.as_fd());
@@ -127,6 +144,9 @@ impl Run {
 
         for (relay, events) in relays.iter_mut().zip(events) {
             relay.advance(events)?;
+        }
+        if self.ended.is_none() && events[2].is_empty() && !*joined {
+            relays.iter().for_each(Relay::release);
         }
         // Signals are taken first, so that a read after this look at the input sends a new one.
         while let Some(signal) = self.signals.read_signal()? {
@@ -146,16 +166,14 @@ impl Run {
         let (message, passed) = self.channel.receive().unzip();
         match (message, &mut self.streams.terminal) {
             (Some(Message::Pty), Some(terminal)) => {
-                let pty =
-                    passed.and_then(|passed| passed.try_into().ok()).ok_or(Errno::EMFILE.into());
-                pty.and_then(|pty| terminal.attach(pty, Arc::clone(&self.channel)))
+                let master = passed.and_then(|mut passed| passed.pop()).ok_or(Errno::EMFILE.into());
+                master
+                    .and_then(|master| terminal.attach(master, Arc::clone(&self.channel)))
                     .during(Layer::Streams, "connecting the terminal")?;
             }
-            (Some(Message::Stopped), _) => self.stop_too(),
-            (Some(Message::Ended { status, usage, input_offset }), _) => {
-                if let Some(offset) = input_offset {
-                    let _ = lseek(stdin(), offset, Whence::SeekSet);
-                }
+            (Some(Message::Stopped(continues)), _) if continues < self.continues => {}
+            (Some(Message::Stopped(_)), _) => self.stop_too(),
+            (Some(Message::Ended { status, usage }), _) => {
                 self.end(ExitStatus::from_raw(status), usage);
             }
             (Some(Message::Failed(error)), _) => return Err(error),
@@ -167,26 +185,36 @@ impl Run {
 
     fn end(&mut self, status: ExitStatus, usage: Usage) {
         self.ended = Some((status, usage));
+        if self.asked_to_end.is_some_and(|(signal, _)| status.signal() == Some(signal as i32)) {
+            self.stop_waiting(status);
+        }
         if let Some(mut feed) = self.streams.feed.take() {
             let _ = feed.settle();
         }
         self.streams.terminal.iter_mut().for_each(Terminal::close);
     }
 
+    /// The caller has had enough, so a stalled reader is not waited for.
+    fn stop_waiting(&mut self, status: ExitStatus) {
+        self.cut_short.get_or_insert(Ending::Finished(status));
+        self.deadline = Some(Instant::now());
+    }
+
     fn handle(&mut self, signal: Signal, from_terminal: bool) {
+        if [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal) {
+            self.asked_to_end = Some((signal, from_terminal));
+            if self.ended.is_some() {
+                return self.stop_waiting(ExitStatus::from_raw(signal as i32));
+            }
+        }
         let terminal = self.streams.terminal.as_ref();
         match signal {
             SIGIO => {}
             SIGWINCH => terminal.into_iter().for_each(Terminal::resize),
             SIGCONT => {
                 terminal.into_iter().for_each(Terminal::resume);
+                self.continues += 1;
                 self.forward(SIGCONT, true);
-            }
-            // Only a reader is being waited for, and the caller has had enough.
-            SIGHUP | SIGINT | SIGQUIT | SIGTERM if self.ended.is_some() => {
-                let status = ExitStatus::from_raw(signal as i32);
-                self.cut_short.get_or_insert(Ending::Finished(status));
-                self.deadline = Some(Instant::now());
             }
             SIGINT | SIGQUIT | SIGTSTP => {
                 self.asked_to_stop |= signal == SIGTSTP;
@@ -209,7 +237,7 @@ impl Run {
             return;
         }
         terminal.into_iter().for_each(Terminal::pause);
-        let _ = match terminal.is_some_and(Terminal::suspend_typed) {
+        let _ = match terminal.is_some_and(|terminal| terminal.just_typed(Key::VSUSP)) {
             true => kill(Pid::from_raw(0), SIGTSTP),
             false => raise(SIGTSTP),
         };
@@ -245,6 +273,17 @@ impl Run {
         });
         let ending = self.cut_short.or_else(|| self.relays().find_map(Relay::failure));
         let ending = ending.unwrap_or(Ending::Finished(status));
-        Outcome { ending, stdout_bytes, stderr_bytes, joined: self.streams.joined, usage }
+        let typed =
+            self.streams.terminal.as_ref().is_some_and(|terminal| terminal.just_typed(Key::VINTR));
+        let interrupted = status.signal() == Some(SIGINT as i32)
+            && (typed || self.asked_to_end == Some((SIGINT, true)));
+        Outcome {
+            interrupted,
+            ending,
+            stdout_bytes,
+            stderr_bytes,
+            joined: self.streams.joined,
+            usage,
+        }
     }
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use nix::unistd::AccessFlags;
+
 use super::{Access, Observations};
 use crate::host::{Caller, Resolved};
 use crate::plan::{Execute, Kind};
@@ -31,6 +33,8 @@ pub enum Subject {
 pub enum Remedy {
     Read(PathBuf),
     Write(PathBuf),
+    /// Its directory cannot be granted, so it has to exist first.
+    Create(PathBuf),
     Execute(PathBuf),
     Connect(PathBuf),
     Syscall(&'static str),
@@ -57,7 +61,9 @@ pub fn explain(seen: &Observations, policy: &Policy, prepared: &Prepared) -> Vec
         else {
             continue;
         };
-        let remedy = |&access: &Access| Some((access, judge.remedy(&path, &found, access)?));
+        let remedy = |&access: &Access| {
+            Some((access, judge.remedy(&path, &found, access, outside.is_some())?))
+        };
         // A write grant is a read grant too, so the strongest access stands for all.
         if let Some((access, remedy)) = accesses.iter().rev().find_map(remedy) {
             let subject = if judge.is_users(&found) {
@@ -89,7 +95,13 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     /// `None` if the sandbox was not the reason.
-    fn remedy(&self, path: &Path, found: &Resolved, access: Access) -> Option<Remedy> {
+    fn remedy(
+        &self,
+        path: &Path,
+        found: &Resolved,
+        access: Access,
+        in_view: bool,
+    ) -> Option<Remedy> {
         let tree = &self.prepared.tree;
         let changes_parent =
             access == Access::Reshape || access == Access::Write && found.about.is_none();
@@ -103,9 +115,20 @@ impl Judge<'_> {
         }
         let host = tree.host(&needed.path).filter(|_| tree.shows(found) || changes_parent);
         match access {
-            Access::Write | Access::Reshape if self.caller.is_home_or_above(&needed.path) => {
-                (!matches!(tree.cover(&needed.path), Some((_, Kind::Private { .. }))))
-                    .then_some(Remedy::Impossible)
+            Access::Write | Access::Reshape
+                if nix::unistd::access(&needed.path, AccessFlags::W_OK).is_err() =>
+            {
+                None
+            }
+            Access::Write | Access::Reshape
+                if !in_view
+                    && matches!(tree.cover(&needed.path), Some((own, Kind::Private { .. })) if own == needed.path) =>
+            {
+                None
+            }
+            Access::Write | Access::Reshape if self.is_off_limits(&needed.path) => {
+                let hopeless = found.about.is_some() || self.is_off_limits(&found.path);
+                Some(if hopeless { Remedy::Impossible } else { Remedy::Create(path.into()) })
             }
             Access::Write | Access::Reshape if !host.is_some_and(|host| host.write) => {
                 Some(Remedy::Write(if changes_parent { needed.path } else { path.into() }))
@@ -121,6 +144,13 @@ impl Judge<'_> {
             Access::Execute if host?.execute != Execute::Run => Some(Remedy::Execute(path.into())),
             _ => None,
         }
+    }
+
+    fn is_off_limits(&self, path: &Path) -> bool {
+        self.caller
+            .own_directories()
+            .iter()
+            .any(|own| own.starts_with(path) || path.starts_with(own))
     }
 
     fn is_users(&self, found: &Resolved) -> bool {

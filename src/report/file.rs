@@ -2,9 +2,10 @@
 //! its name, through a directory that was opened before the run.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -13,7 +14,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, renamea
 use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, UnlinkatFlags, access, unlinkat};
 
-use crate::host::{Caller, Resolved};
+use crate::host::{self, Caller, Resolved};
 
 pub enum Destination {
     /// A name such as `/dev/stderr` or `/dev/fd/3`, which no command can have made.
@@ -47,17 +48,30 @@ impl Destination {
         if let Self::File { directory, .. } = self { Some(directory.clone()) } else { None }
     }
 
-    pub fn write(self, report: &super::Report) -> io::Result<()> {
+    /// `patient` says whether a stream's reader is waited for.
+    pub fn write(self, report: &super::Report, patient: bool) -> io::Result<()> {
         let text = serde_json::to_string(report)? + "\n";
         let (handle, name) = match self {
+            Self::Stream(stream) if !patient && !host::takes_writes(&stream) => return Ok(()),
             Self::Stream(mut stream) => return stream.write_all(text.as_bytes()),
             Self::File { handle, name, .. } => (handle, name),
         };
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let draft = format!(".safe-cli-report-{}-{now}", std::process::id());
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let mut file =
-            File::from(openat(&handle, &*draft, flags, Mode::from_bits_truncate(0o666))?);
+        let create = || openat(&handle, &*draft, flags, Mode::from_bits_truncate(0o666));
+        let mut file = File::from(create().or_else(|error| {
+            // The command may have locked the directory, to keep a report of its own there.
+            let directory = format!("/proc/self/fd/{}", handle.as_raw_fd());
+            let mode = fs::metadata(&directory)
+                .ok()
+                .filter(|_| error == Errno::EACCES)
+                .ok_or(error)?
+                .mode();
+            fs::set_permissions(directory, Permissions::from_mode(mode | 0o700))
+                .or(Err(error))
+                .and_then(|()| create())
+        })?);
         let written = file
             .write_all(text.as_bytes())
             .and_then(|()| Ok(renameat(&handle, &*draft, &handle, &*name)?));

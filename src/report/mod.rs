@@ -38,6 +38,8 @@ pub struct Report {
     /// Unless this is set, an empty list does not mean that nothing was denied.
     pub denials_observed: bool,
     pub denials: Vec<Denial>,
+    /// Files that the command made for git on the host to obey, under their new names.
+    pub blocked: Vec<String>,
     enforced: Enforced,
 }
 
@@ -91,6 +93,7 @@ impl Report {
             usage: Usage::default(),
             denials_observed: false,
             denials: Vec::new(),
+            blocked: Vec::new(),
             enforced: Enforced::default(),
         }
     }

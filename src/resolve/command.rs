@@ -46,14 +46,8 @@ pub(super) fn add(
     let pin = check_pin(caller, policy, &program, tree)?;
 
     for name in &policy.programs {
-        // A link in a writable directory on PATH could lead to any script of the user's.
-        let planted = |other: &Program, tree: &Tree| {
-            let target = other.target();
-            let steered = target.links.iter().any(|link| tree.writable(&link.path));
-            other.is_script && steered && tree.host(&target.path).is_none()
-        };
         if let Some(other) =
-            inspect(name.value.as_ref(), tree, false).ok().filter(|other| !planted(other, tree))
+            inspect(name.value.as_ref(), tree, false).ok().filter(|other| !is_bait(other, tree))
         {
             expose(&other, env, tree);
         }
@@ -79,6 +73,17 @@ pub(super) fn add(
         tree.mount(file, |host| host.pinned = true);
     }
     Ok(Command { program, args, pin })
+}
+
+/// A file or link in a writable directory on `PATH` could name any script of the user's, for the
+/// command to read.
+fn is_bait(program: &Program, tree: &Tree) -> bool {
+    let mut steered = false;
+    program.stages.windows(2).any(|pair| {
+        let [(_, file), (next, _)] = pair else { return false };
+        steered |= file.places().any(|place| tree.writable(place));
+        steered && *next == Role::Interpreter && tree.host(&file.path).is_none()
+    })
 }
 
 fn expose(program: &Program, env: &mut Environment, tree: &mut Tree) {
@@ -119,7 +124,7 @@ fn check_pin(
         return Ok(None);
     }
     let pin = Pin::new(caller, program)?;
-    let parts = || program.needs().chain(&pin.linked);
+    let parts = || program.needs().chain(&program.checkout).chain(&pin.linked);
     let at_or_above = parts().chain(&program.library_directories).flat_map(|part| part.places());
     let beneath = parts().flat_map(|part| tree.beneath(&part.path)).map(|(path, _)| path);
     let writable = |path: &&Path| tree.host(path).is_some_and(|host| host.write && !host.devices);

@@ -30,6 +30,9 @@ pub(super) fn resolve(caller: &Caller, policy: &Policy, tree: &Tree) -> Result<D
                 }
             },
         };
+        if found.links.iter().any(|link| link.path.starts_with("/proc")) {
+            return Err(Error::OwnTree { origin, own: "/proc/self" });
+        }
         denies.0.entry(found.path.clone().into()).or_default().push((origin, found));
     }
     for rule in policy.deny.iter().filter(|rule| !rule.value.optional) {
@@ -57,7 +60,12 @@ impl Denies {
     }
 
     pub fn spare(&self, program: &Program) -> Result<(), Error> {
-        let mut places = program.stages.iter().flat_map(|(_, file)| file.places());
+        let mut places = program
+            .stages
+            .iter()
+            .map(|(_, file)| file)
+            .chain(&program.libraries)
+            .flat_map(Resolved::places);
         match places.find_map(|place| Some((self.origin(place)?, place))) {
             Some((origin, path)) => {
                 Err(Error::DeniedCommand { origin: origin.clone(), path: path.into() })

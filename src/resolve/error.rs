@@ -21,7 +21,7 @@ pub enum Error {
     #[error("{origin}: cannot reach {}: {cause}; check the path and its permissions", path.display())]
     Unreachable { origin: Origin, path: PathBuf, cause: String },
     #[error(
-        "{origin}: the sandbox has its own {own}; name single devices, or pass an open file with --keep-fd"
+        "{origin}: the sandbox has its own {own}; drop the rule (single devices can be named, and --keep-fd passes an open file)"
     )]
     OwnTree { origin: Origin, own: &'static str },
     #[error("{origin}: {} is your home or above it; start from the project's directory, or name what is needed", path.display())]
@@ -39,11 +39,14 @@ pub enum Error {
     #[error("--keep-fd {fd} {problem}")]
     KeptDescriptor { fd: RawFd, problem: &'static str },
 
+    #[error("git could commit the mask of a denied file, unless {} exists and is read-only; create it, and do not grant it by name", .0.display())]
+    UnguardedMask(PathBuf),
+
     #[error("no command was given; put one after --")]
     NoCommand,
     #[error("{origin}: this policy is for {}, not {}; run that, or use another policy", expected.display(), found.display())]
     OtherCommand { origin: Origin, expected: PathBuf, found: PathBuf },
-    #[error("{origin}: {} has changed: its sha256 digest is {found}, not the pinned {expected}; if you trust the change, pin it again with `safe-cli pin`", path.display())]
+    #[error("{origin}: {} (or a script's interpreter or package) has changed: the sha256 digest is {found}, not the pinned {expected}; if you trust the change, pin it again with `safe-cli pin`", path.display())]
     Mismatch { origin: Origin, path: PathBuf, expected: Digest, found: Digest },
     #[error("{origin}: that sha256 digest covers {} alone, and not its interpreter and package; use the one that `safe-cli pin` prints", path.display())]
     PartialPin { origin: Origin, path: PathBuf },

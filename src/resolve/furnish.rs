@@ -1,5 +1,6 @@
 //! The parts of the tree that are the sandbox's own, and show nothing of the host.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::deny::Denies;
@@ -31,7 +32,44 @@ const FOR_ROOT_ONLY: [&str; 8] = [
     "/proc/allocinfo",
 ];
 
-pub(super) fn add(caller: &Caller, policy: &Policy, tree: &mut Tree) {
+/// A grant of the very directory takes the place of a private one, and so does one above home.
+pub(super) fn add_private(caller: &Caller, policy: &Policy, tree: &mut Tree) -> Result<(), Error> {
+    for rule in &policy.private {
+        let found = caller.resolve(&rule.value.path).ok();
+        let path = found.as_ref().map_or(&rule.value.path, |found| &found.path);
+        let about = found.as_ref().and_then(|found| found.about.as_ref());
+        // Granting /usr for its programs is not meant to show a home there. A service's "home" can
+        // be /usr/sbin, though, which is root's.
+        let is_users = about.is_some_and(|about| about.uid() != 0);
+        let wanted = match tree.cover(path) {
+            _ if about.is_some_and(|about| !about.is_dir())
+                || path.parent().is_none()
+                || path.starts_with("/proc") =>
+            {
+                false
+            }
+            Some((grant, _)) if grant == path => false,
+            Some((grant, Kind::Host(_))) if rule.value.path == caller.home => {
+                grant == Path::new("/usr") && is_users
+            }
+            Some((_, Kind::Host(_))) if about.is_none() && !rule.value.optional => {
+                return Err(Error::Absent { origin: rule.origin.clone(), path: path.clone() });
+            }
+            Some((_, Kind::Host(_))) => about.is_some(),
+            _ => true,
+        };
+        if wanted {
+            tree.insert(path, Kind::Private { execute: policy.execute.is_none() });
+        }
+        if let Some(found) = &found {
+            tree.route(found);
+            tree.hold_route(caller, found);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn add(caller: &Caller, tree: &mut Tree) {
     // Root owns the kernel's settings in /proc, and needs no capability to change them.
     let root = caller.is_real_root();
     tree.insert("/proc", Kind::Proc { writable: !root });
@@ -45,17 +83,6 @@ pub(super) fn add(caller: &Caller, policy: &Policy, tree: &mut Tree) {
         tree.insert(path, Kind::Link(target.into()));
     }
 
-    // A grant of the host's own directory takes the place of a private one.
-    for rule in &policy.private {
-        let found = caller.resolve(&rule.value.path).ok();
-        let path = found.as_ref().map_or(&rule.value.path, |found| &found.path);
-        let is_file = found.as_ref().is_some_and(|found| found.about.is_some() && !found.is_dir());
-        if !is_file && matches!(tree.cover(path), None | Some((_, Kind::Private { .. }))) {
-            tree.insert(path, Kind::Private { execute: policy.execute.is_none() });
-        }
-        found.inspect(|found| tree.route(found));
-    }
-
     let Account { uid, gid, name, full_name, .. } = &caller.account;
     let home = caller.home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/");
     let passwd = format!(
@@ -67,7 +94,7 @@ pub(super) fn add(caller: &Caller, policy: &Policy, tree: &mut Tree) {
         ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n")),
     ];
     for (path, contents) in files {
-        if tree.host(Path::new(path)).is_none() {
+        if tree.host(Path::new(path)).is_none() && !tree.links(path) {
             tree.insert(path, Kind::File(contents.into()));
         }
     }
@@ -105,16 +132,13 @@ pub(super) fn working_directory(
         Some((private, Kind::Private { .. })) if private != wanted => {
             tree.insert(&wanted, Kind::Empty)
         }
-        // Home and /tmp must stay writable. Links keep relative paths to what is granted working.
-        Some(_) => {
-            let names = tree
-                .beneath(&wanted)
-                .filter_map(|(path, _)| path.strip_prefix(&wanted).ok()?.iter().next());
-            let names: Vec<_> = names.map(PathBuf::from).collect();
-            tree.insert(STAND_IN, Kind::Empty);
-            for name in names {
-                tree.insert(Path::new(STAND_IN).join(&name), Kind::Link(wanted.join(name)));
-            }
+        // Home and /tmp must stay writable, so the command starts in a read-only view of them.
+        Some((_, kind)) => {
+            let is_private = matches!(kind, Kind::Private { .. });
+            tree.insert(
+                STAND_IN,
+                if is_private { Kind::View(wanted.clone()) } else { Kind::Empty },
+            );
             return Ok((STAND_IN.into(), Some(wanted)));
         }
     }

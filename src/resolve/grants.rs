@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::{Error, Tree};
-use crate::host::{self, Caller, Resolved};
+use crate::host::{self, Caller, Link, Resolved};
 use crate::policy::{Origin, PathRule, Policy};
 
 pub(super) fn add(caller: &Caller, policy: &Policy, tree: &mut Tree) -> Result<(), Error> {
@@ -61,29 +61,43 @@ pub(super) fn protect_own_files(
     policy: &Policy,
     outputs: &[Resolved],
     tree: &mut Tree,
-) -> Result<(), Error> {
+) {
     for file in policy.files.iter().filter_map(|file| caller.existing(file)) {
         tree.protect(caller, &file);
     }
     for directory in outputs {
-        refuse_planted(&Origin::Flag("--report"), directory, tree)?;
         tree.hold_route(caller, directory);
         if let Some(about) = &directory.about {
             tree.hold(&directory.path, about);
         }
     }
-    Ok(())
+}
+
+/// Refuses a directory for the host to write to, if the command could have made a link on the way.
+pub fn check_output(
+    caller: &Caller,
+    policy: &Policy,
+    origin: Origin,
+    directory: &Resolved,
+) -> Result<(), Error> {
+    let writable = |link: &&Link| {
+        let mut grants = policy.write.iter().filter_map(|rule| caller.existing(&rule.value.path));
+        grants.any(|grant| link.path.starts_with(grant.path))
+    };
+    directory
+        .links
+        .iter()
+        .find(writable)
+        .map_or(Ok(()), |link| Err(planted_link(origin, link, directory)))
+}
+
+fn planted_link(origin: Origin, link: &Link, found: &Resolved) -> Error {
+    Error::PlantedLink { origin, link: link.path.clone(), target: found.path.clone() }
 }
 
 pub(super) fn refuse_planted(origin: &Origin, found: &Resolved, tree: &Tree) -> Result<(), Error> {
-    match found.links.iter().find(|link| tree.writable(&link.path)) {
-        Some(link) => Err(Error::PlantedLink {
-            origin: origin.clone(),
-            link: link.path.clone(),
-            target: found.path.clone(),
-        }),
-        None => Ok(()),
-    }
+    let planted = found.links.iter().find(|link| tree.writable(&link.path));
+    planted.map_or(Ok(()), |link| Err(planted_link(origin.clone(), link, found)))
 }
 
 pub(super) fn resolve_all<'a>(

@@ -12,11 +12,13 @@ mod tree;
 pub use error::Error;
 pub use furnish::STAND_IN;
 pub use git::Guard;
+pub use grants::check_output;
 pub use tree::Tree;
 
 use std::ffi::OsString;
 use std::os::fd::RawFd;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
@@ -62,31 +64,38 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
 
     let mut tree = Tree::new(policy.execute.is_none());
     grants::add(caller, policy, &mut tree)?;
+    furnish::add_private(caller, policy, &mut tree)?;
+    let repositories = git::find(caller, policy, request.cwd.as_deref(), &mut tree);
     let denies = deny::resolve(caller, policy, &tree)?;
-    let repositories = git::find(caller, policy, &mut tree);
     let guards = git::protect(caller, &repositories, &mut tree);
-    grants::protect_own_files(caller, policy, &request.host_outputs, &mut tree)?;
+    grants::protect_own_files(caller, policy, &request.host_outputs, &mut tree);
 
     let mut env = environment::from_policy(policy);
     let command = command::add(caller, policy, request.command, &mut env, &mut tree)?;
     denies.spare(&command.program)?;
 
-    furnish::add(caller, policy, &mut tree);
+    furnish::add(caller, &mut tree);
     let (cwd, ungranted_cwd) = furnish::working_directory(caller, request.cwd, &denies, &mut tree)?;
     let masked = denies.apply(caller, &mut tree);
+    git::pass_over(caller, &masked, &mut tree)?;
     let uses_git = !repositories.is_empty()
         || command.program.path.ends_with("git")
         || tree.has_writable_directory();
-    git::configure(caller, policy.git.settings && uses_git, &masked, &mut env, &mut tree);
+    if policy.git.settings && uses_git {
+        git::carry_settings(caller, &denies, &mut tree);
+    }
     environment::complete(caller, &cwd, &mut env, &mut tree);
 
     let conditions = Conditions {
         landlock_holds_sockets: landlock_abi >= SOCKET_ABI,
         execution_limited: policy.execute.is_some(),
+        shared_tree: tree.directories().any(|(path, host)| host.write && is_setgid(caller, path))
+            && !caller.is_real_root(),
     };
     let syscalls = Table::new(&policy.syscalls, conditions, Arch::NATIVE);
     let plan = Plan {
         nodes: tree.nodes(),
+        held: tree.held_directories(),
         program: command.program.path,
         args: command.args,
         env: env.into_iter().collect(),
@@ -120,6 +129,13 @@ fn check_host(caller: &Caller, policy: &Policy, abi: u8) -> Result<(), Error> {
         Some(call) => Err(Error::CannotStart(call)),
         None => Ok(()),
     }
+}
+
+fn is_setgid(caller: &Caller, path: &Path) -> bool {
+    caller
+        .existing(path)
+        .and_then(|found| found.about)
+        .is_some_and(|about| about.mode() & 0o2000 != 0)
 }
 
 fn check_kept(fd: RawFd) -> Result<(), Error> {

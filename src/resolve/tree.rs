@@ -17,8 +17,8 @@ pub struct Tree {
     nodes: BTreeMap<OsString, Kind>,
     /// Links and plain directories, to be made wherever the host's are not visible.
     scaffold: BTreeMap<OsString, Kind>,
-    /// Mounts that are there so that the path cannot be renamed or replaced.
-    held: BTreeSet<OsString>,
+    /// What must not be renamed or replaced.
+    held: BTreeMap<OsString, Host>,
     executes_all: bool,
 }
 
@@ -58,6 +58,10 @@ impl Tree {
         self.beneath(directory).any(|(_, kind)| matches!(kind, Kind::Host(_)))
     }
 
+    pub(super) fn links(&self, path: impl AsRef<OsStr>) -> bool {
+        matches!(self.scaffold.get(path.as_ref()), Some(Kind::Link(_)))
+    }
+
     pub(super) fn exactly(&self, path: &Path) -> Option<&Kind> {
         self.nodes.get(path.as_os_str())
     }
@@ -84,7 +88,7 @@ impl Tree {
     pub(super) fn named_writes(&self) -> BTreeSet<PathBuf> {
         let writes =
             self.nodes.iter().filter(|(_, kind)| matches!(kind, Kind::Host(host) if host.write));
-        writes.filter(|(path, _)| !self.held.contains(*path)).map(|(path, _)| path.into()).collect()
+        writes.map(|(path, _)| path.into()).collect()
     }
 
     pub(super) fn has_writable_directory(&self) -> bool {
@@ -117,13 +121,8 @@ impl Tree {
 
     /// Mounts `found` with the access that it has so far, or read-only, and lets `change` adjust it.
     pub(super) fn mount(&mut self, found: &Resolved, change: impl FnOnce(&mut Host)) {
-        if let Some(about) = &found.about {
-            self.route(found);
-            self.mount_at(&found.path, about, change);
-        }
-    }
-
-    fn mount_at(&mut self, path: &Path, about: &Metadata, change: impl FnOnce(&mut Host)) {
+        let (Some(about), path) = (found.about.as_deref(), &*found.path) else { return };
+        self.route(found);
         let (kind, so_far) = (about.file_type(), self.host(path));
         let device_directory =
             kind.is_dir() && path.starts_with("/dev") && !path.starts_with("/dev/shm");
@@ -154,7 +153,7 @@ impl Tree {
     /// Makes `found` read-only if it is writable, and keeps its name from being given to another.
     pub(super) fn protect(&mut self, caller: &Caller, found: &Resolved) {
         self.hold_route(caller, found);
-        if self.writable(&found.path) {
+        if self.host(&found.path).is_some_and(|host| host.write && !host.devices) {
             self.mount(found, |host| host.write = false);
         }
     }
@@ -175,17 +174,30 @@ impl Tree {
     }
 
     pub(super) fn hold(&mut self, path: &Path, about: &Metadata) {
-        if path.parent().is_some_and(|parent| self.writable(parent)) && self.host(path).is_some() {
-            self.mount_at(path, about, |_| {});
-            self.held.insert(path.into());
+        if let Some(outer) =
+            path.parent().and_then(|parent| self.host(parent)).filter(|outer| outer.write)
+        {
+            let (stamp, directory) = (about.into(), about.is_dir());
+            self.held.insert(
+                path.into(),
+                Host { stamp, directory, write: false, execute: Execute::No, ..outer },
+            );
         }
+    }
+
+    pub(super) fn held_directories(&self) -> Vec<Node> {
+        let directories = self.held.iter().filter(|(_, host)| host.directory);
+        directories
+            .map(|(path, host)| Node { path: path.into(), kind: Kind::Host(*host), create: false })
+            .collect()
     }
 
     /// The tree as the launcher builds it: with every parent directory, and with no needless mount.
     pub(super) fn nodes(&self) -> Vec<Node> {
         let mut all: BTreeMap<&OsStr, (Kind, bool)> = BTreeMap::new();
         let mut needless = BTreeSet::new();
-        let scaffold = self.scaffold.iter().filter(|(path, _)| !self.nodes.contains_key(*path));
+        // A link is never made where a node needs a directory, so the launcher follows none.
+        let scaffold = self.scaffold.iter().rev();
         for (name, kind) in self.nodes.iter().chain(scaffold) {
             let (path, mut kind) = (Path::new(name), kind.clone());
             let Some(parent) = path.parent() else { continue };
@@ -200,12 +212,13 @@ impl Tree {
                     let access = |host: &Host| {
                         (host.write, host.connect, host.execute, host.devices, host.pinned)
                     };
-                    if access(host) == access(outer) && !self.held.contains(name) {
+                    if access(host) == access(outer) {
                         needless.insert(&**name);
                     }
                 }
-                (Kind::Mask(_), _) => {}
-                _ if !create => continue,
+                (Kind::Directory | Kind::Link(_), _) if !create || all.contains_key(&**name) => {
+                    continue;
+                }
                 _ => {}
             }
             all.insert(name, (kind, create));
@@ -215,6 +228,14 @@ impl Tree {
             {
                 all.entry(directory).or_insert((Kind::Directory, true));
             }
+        }
+        // A held link is mounted on itself.
+        for (name, link) in self
+            .held
+            .iter()
+            .filter(|(name, host)| !host.directory && self.host(name.as_ref()).is_some())
+        {
+            all.insert(name, (Kind::Host(*link), false));
         }
         let needed = all.into_iter().filter(|(path, _)| !needless.contains(path));
         needed.map(|(path, (kind, create))| Node { path: path.into(), kind, create }).collect()

@@ -15,8 +15,9 @@ use nix::sys::socket::{
 
 use super::{adopt, check};
 
-/// Closes all but `keep`. Only for a forked child, which never drops what its parent owned.
+/// Closes all but `keep`. Only for init, which never uses or drops what its parent owned.
 pub fn close_all_except(mut keep: Vec<RawFd>) -> nix::Result<()> {
+    assert_eq!(std::process::id(), 1);
     keep.sort_unstable();
     let mut first = 0;
     for end in keep.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {
@@ -86,16 +87,28 @@ pub fn has_writer(file: impl AsFd) -> nix::Result<bool> {
     }
 }
 
+pub fn open_slave(master: impl AsFd, flags: c_int) -> nix::Result<OwnedFd> {
+    let flags = flags | libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: takes no pointer, and returns a new descriptor.
+    unsafe { adopt(ioctl(master.as_fd().as_raw_fd(), libc::TIOCGPTPEER, flags)) }
+}
+
+/// The device behind a terminal, also when it was opened as `/dev/tty`.
+pub fn terminal_device(terminal: impl AsFd) -> nix::Result<u32> {
+    let mut device = 0u32;
+    // SAFETY: TIOCGDEV writes one int.
+    check(unsafe { ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGDEV, &mut device) })
+        .and(Ok(device))
+}
+
 /// Unlocks a new PTY, puts its master in packet mode, and makes its slave the controlling terminal
 /// of this session.
-pub fn take_slave(master: impl AsFd) -> nix::Result<OwnedFd> {
-    let master = master.as_fd().as_raw_fd();
-    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
-    // SAFETY: the first two requests read one int, and TIOCGPTPEER returns a new descriptor.
+pub fn take_slave(master: &OwnedFd) -> nix::Result<OwnedFd> {
+    // SAFETY: the first two requests read one int, and the last takes no pointer.
     unsafe {
-        check(ioctl(master, libc::TIOCSPTLCK, &0))?;
-        check(ioctl(master, libc::TIOCPKT, &1))?;
-        let slave = adopt(ioctl(master, libc::TIOCGPTPEER, flags))?;
+        check(ioctl(master.as_raw_fd(), libc::TIOCSPTLCK, &0))?;
+        check(ioctl(master.as_raw_fd(), libc::TIOCPKT, &1))?;
+        let slave = open_slave(master, 0)?;
         check(ioctl(slave.as_raw_fd(), libc::TIOCSCTTY, 0)).and(Ok(slave))
     }
 }

@@ -8,14 +8,17 @@ use std::ptr::{null, null_mut};
 
 use libc::{c_char, c_int, c_void, syscall};
 use nix::errno::Errno;
-use nix::sched::CloneFlags;
+use nix::sched::{CloneFlags, unshare};
 use nix::unistd::Pid;
 
 use super::check;
 
-/// Forks into new namespaces and runs `child` there. Only for a process with one thread: the child
-/// would wait forever on a lock that another thread held.
+/// Forks into new namespaces and runs `child` there. EBUSY if this process has other threads, since
+/// the child would inherit their work half done.
 pub fn fork_into(namespaces: CloneFlags, child: impl FnOnce()) -> nix::Result<Pid> {
+    if unshare(CloneFlags::CLONE_THREAD) == Err(Errno::EINVAL) {
+        return Err(Errno::EBUSY);
+    }
     let flags = (namespaces - CloneFlags::CLONE_VM).bits() | libc::SIGCHLD;
     // SAFETY: without CLONE_VM the child has its own copy of all memory, and it never returns.
     match check(unsafe { syscall(libc::SYS_clone, flags as u64, 0usize, 0usize, 0usize, 0usize) })?

@@ -90,3 +90,16 @@ fn a_denied_command_is_refused() {
     w.sh("--deny /usr/bin/id", "id").denied("id");
     w.sh("", "id").ok();
 }
+
+#[test]
+fn holding_a_parent_does_not_stop_renames_into_it() {
+    let w = World::new();
+    w.write("src/conf/key", SECRET);
+    w.write("file", "");
+    w.python(
+        "--write . --deny src/conf/key",
+        "import os; os.rename('file', 'src/file'); os.link('src/file', 'src/conf/file')",
+    )
+    .ok();
+    assert_eq!(w.sh("--write . --deny src/conf/key", "ls -A /.held").ok(), "");
+}

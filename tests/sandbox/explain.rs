@@ -78,3 +78,11 @@ fn observing_changes_neither_access_nor_the_ending() {
     assert_eq!(w.python("--explain-denials", threads).ok(), "ran");
     w.exec("--explain-denials", &["true"]).run().says(0, &["no denied path"]);
 }
+
+#[test]
+fn it_never_suggests_a_grant_that_would_be_refused() {
+    let w = World::new();
+    let ran =
+        w.exec("--explain-denials", &["sh", "-c", "echo x > result"]).current_dir(&w.home).run();
+    ran.says(2, &[&format!("create it, then --write {}", w.name("~/result"))]);
+}

@@ -296,3 +296,30 @@ fn a_missing_or_odd_home_is_no_obstacle() {
     w.exec("", &["sh", "-c", "touch ~/f"]).env_remove("HOME").run().ok();
     w.host("mkdir gone; cd gone; rmdir ../gone; $SAFE_CLI exec -- true").ok();
 }
+
+#[test]
+fn a_private_directory_can_be_inside_a_grant() {
+    let w = World::new();
+    w.write("cache/old", SECRET);
+    let private = w.policy(r#""filesystem": {"private": ["${CWD}/cache"]}"#);
+    assert_eq!(w.sh(&format!("{private} --write ."), "touch cache/new; ls cache").ok(), "new");
+    assert_eq!(w.sh("--write .", "ls cache").ok(), "old");
+}
+
+#[test]
+fn grants_are_real_directories_when_starting_from_home() {
+    let w = World::new();
+    w.write("~/work/data", "");
+    assert_eq!(
+        w.exec("--read work", &["find", "."]).current_dir(&w.home).run().ok(),
+        ".\n./work\n./work/data"
+    );
+}
+
+#[test]
+fn an_ordinary_user_can_work_in_a_setgid_directory() {
+    let w = World::new();
+    w.chmod("", 0o2775);
+    assert_eq!(w.sh("--write .", "mkdir d && chmod u+w d && cp -a d e").code == 0, !is_root());
+    w.sh("--write .", "touch f; chmod u+s f").denied("not permitted");
+}

@@ -160,3 +160,66 @@ fn a_forged_worktree_pointer_grants_nothing() {
     w.host(read).denied("No such file");
     w.host(&read.replace("forged", "linked")).ok();
 }
+
+#[test]
+fn no_setting_or_index_format_gets_a_mask_committed() {
+    let set_ups = [
+        "echo '*.key filter=other' > .gitattributes; git config filter.other.clean cat",
+        "git config core.attributesFile /dev/null; git config core.excludesFile /dev/null",
+        "git update-index --index-version 4",
+        "git update-index --split-index",
+        "rm -rf .git; git init -q --object-format=sha256; git add .; git commit -qm anew",
+    ];
+    for set_up in set_ups {
+        let w = repository();
+        for name in ["a.key", "vault/b", &format!("vault/{}/c", "long".repeat(50)), "vault/z"] {
+            w.write(name, "committed");
+        }
+        w.host(&format!("ln -s b vault/link; git add . && git commit -qm two; {set_up}; git add .; git commit -qm three; touch vault/new new.key")).ok();
+        let line = "echo two >> file && git add -A && env -i git -c user.name=a -c user.email=b commit -qm four . && git reset -q --hard && git diff HEAD";
+        assert_eq!(
+            w.sh("--write . --deny a.key --deny vault --deny new.key", line).ok(),
+            "",
+            "{set_up}"
+        );
+        assert_eq!(w.host("git show --format= --name-only").ok(), "file", "{set_up}");
+    }
+}
+
+#[test]
+fn what_the_users_own_config_names_in_the_project_is_held_too() {
+    let w = repository();
+    w.write(".githooks/pre-commit", "");
+    w.host("git config --global core.hooksPath .githooks && git config --global include.path $PWD/local.config").ok();
+    w.sh("--write .", "echo >> .githooks/pre-commit").denied("Read-only");
+    w.sh("--write . --report ../report", "touch local.config").says(0, &["which git would obey"]);
+    assert!(!w.exists("local.config") && w.json("../report")["blocked"][0].is_string());
+    w.host("GIT_CONFIG_GLOBAL=/dev/null $SAFE_CLI exec --write . -- sh -c 'echo >> .githooks/pre-commit > /dev/null'").ok();
+}
+
+#[test]
+fn a_repository_around_cwd_and_an_embedded_submodule_are_protected() {
+    let w = repository();
+    w.host("git clone -q . inner && git submodule add -q ./inner && mkdir ../many && git clone -q . ../many/one").ok();
+    w.sh("--write .", "echo >> inner/.git/config").denied("Read-only");
+    w.sh("--write ../many --cwd ../many/one", "echo >> .git/config").denied("Read-only");
+    w.sh("--write . --write inner/.git/config", "echo >> inner/.git/config").ok();
+}
+
+#[test]
+fn a_dangling_hook_does_not_cost_the_command_its_output() {
+    let w = repository();
+    w.link(".git/hooks/pre-commit", "../../build/hook");
+    w.sh("--write .", "mkdir build; touch build/app build/hook").ok();
+    assert!(w.exists("build/app") && !w.exists("build/hook"));
+}
+
+#[test]
+fn a_submodule_works_alone_under_the_git_policy() {
+    let w = repository();
+    w.host("git clone -q . ../library && git -c protocol.file.allow=always submodule add -q \"$PWD/../library\" library").ok();
+    w.host(
+        "cd library && $SAFE_CLI exec --policy git --write . -- git commit -q --allow-empty -m two",
+    )
+    .ok();
+}

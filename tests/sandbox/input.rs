@@ -83,3 +83,22 @@ fn a_conversation_goes_both_ways() {
 fn a_directory_as_input_is_refused() {
     World::new().host("$SAFE_CLI exec -- ls /dev/stdin/ < ../outside").refused(&["directory"]);
 }
+
+#[test]
+fn a_background_run_does_not_rewind_the_callers_file() {
+    let line = "seq 3 > file; while read n; do echo $n; $SAFE_CLI exec -- sleep 0.15 <&0 & sleep 0.1; done < file; wait";
+    assert_eq!(World::new().host(line).ok(), "1\n2\n3");
+}
+
+#[test]
+fn a_file_that_only_the_caller_can_open_is_still_read() {
+    let w = World::new();
+    let hand_over = if crate::support::is_root() { "chown 54321 file" } else { "chmod 0 file" };
+    assert_eq!(
+        w.host(&format!(
+            "echo text > file; chmod 600 file; {{ {hand_over}; $SAFE_CLI exec -- cat; }} < file"
+        ))
+        .ok(),
+        "text"
+    );
+}

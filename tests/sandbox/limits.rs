@@ -28,7 +28,7 @@ fn open_files_are_limited_for_good() {
     w.python("--max-open-files 64", code).ok();
     w.sh("--max-open-files 32", "ulimit -n 64").denied("not permitted");
     assert_eq!(
-        w.host("ulimit -n 100; $SAFE_CLI exec --max-open-files 200 -- sh -c 'ulimit -n'").ok(),
+        w.host("ulimit -Sn 100; $SAFE_CLI exec --max-open-files 200 -- sh -c 'ulimit -n'").ok(),
         "100"
     );
 }
@@ -55,7 +55,7 @@ fn private_directories_are_limited_in_size_and_in_files() {
         w.sh("--max-private 3M", &line).ok();
     }
     w.sh("--max-private 1M", "cd /tmp; seq 6000 | xargs touch").denied("No space left");
-    assert_eq!(w.sh("", "df --output=size -k /tmp | tail -n1").ok(), "1048576");
+    assert_eq!(w.sh("", "df --output=size -k /tmp | tail -n1").ok().trim(), "1048576");
 }
 
 #[test]

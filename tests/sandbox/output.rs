@@ -99,14 +99,36 @@ fn a_stalled_reader_holds_the_command_back_and_not_the_deadline() {
 #[test]
 fn a_signal_ends_the_wait_for_a_stalled_reader() {
     let w = World::new();
-    let mut child =
-        w.exec("--write .", &["sh", "-c", "head -c 100K /dev/zero; touch done"]).spawn().unwrap();
-    eventually("the command ended", || w.exists("done"));
-    eventually("the launcher ended", || {
+    for rest in ["true", "exec yes"] {
+        let line = format!("head -c 100K /dev/zero; touch done; {rest}");
+        let mut child = w.exec("--write . --timeout 600", &["sh", "-c", &line]).spawn().unwrap();
+        eventually("the pipe is full", || w.exists("done"));
+        if rest == "true" {
+            eventually("the command ended", || {
+                w.host(&format!("pgrep -P $(pgrep -P {})", child.id())).code != 0
+            });
+        }
         signal(&child, Signal::SIGTERM);
-        child.try_wait().unwrap().is_some()
-    });
-    assert_eq!(child.wait().unwrap().code(), Some(143));
+        eventually("the launcher ended", || child.try_wait().unwrap().is_some());
+        assert_eq!(child.wait().unwrap().code(), Some(143));
+        w.host("rm done").ok();
+    }
+}
+
+#[test]
+fn our_own_words_do_not_wait_for_a_stalled_reader_past_the_deadline() {
+    let w = World::new();
+    let line =
+        "exec $SAFE_CLI exec --timeout 0.5 --explain-denials --report /dev/stdout -- yes 2>&1";
+    let mut child = w.command("sh").args(["-c", line]).spawn().unwrap();
+    eventually("the launcher ended", || child.try_wait().unwrap().is_some());
+    assert_eq!(child.wait().unwrap().code(), Some(124));
+}
+
+#[test]
+fn the_reader_sees_the_end_when_the_command_closes_its_output() {
+    let line = "$SAFE_CLI exec --timeout 20 --read . -- sh -c 'echo x; exec >&-; until test -e seen; do sleep 0.01; done' | { cat; touch seen; }";
+    World::new().host(&format!("set -o pipefail; {line}")).ok();
 }
 
 #[test]

@@ -148,7 +148,7 @@ fn owners_and_groups_are_vetted_against_the_hosts_accounts() {
     let stranger = if is_root() {
         w.host("chown 54321 bin; $SAFE_CLI pin bin/tool")
     } else {
-        vet("", "mount --bind /usr/bin/true top/tool")
+        w.host("unshare -r $SAFE_CLI pin /usr/bin/true")
     };
     stranger.refused(&["is owned by uid"]);
 }
@@ -197,4 +197,20 @@ fn a_file_swapped_during_the_launch_never_runs() {
             && outputs.contains(&"good\n".into())
             && !outputs.contains(&"evil\n".into())
     );
+}
+
+#[test]
+fn a_checked_out_package_is_pinned_and_not_granted() {
+    let w = World::new();
+    w.script("bin/run", "#!/bin/sh\ncat lib/code\n");
+    w.write(
+        "package.json",
+        "\u{feff}{\"bin\": {\"tool\": \"./bin/run\"}, \"peerDependencies\": []}",
+    );
+    w.write("lib/code", "code");
+    let digest = pin(&w, "bin/run");
+    run(&w, &digest, "", "bin/run").denied("No such file");
+    assert_eq!(run(&w, &digest, "--read .", "bin/run").ok(), "code");
+    w.write("lib/code", "other");
+    run(&w, &digest, "--read .", "bin/run").refused(&["has changed"]);
 }

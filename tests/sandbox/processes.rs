@@ -43,7 +43,7 @@ fn every_ending_kills_detached_grandchildren_before_returning() {
 fn killing_the_launcher_kills_everything() {
     let w = World::new();
     let child = started(&w, "", &format!("{}; echo; sleep 600", detach(&w)));
-    assert!(w.survivors() >= 4);
+    assert!(w.survivors() >= 3);
     signal(&child, Signal::SIGKILL);
     finish(child);
     eventually("no process is left", || w.survivors() == 0);

@@ -78,3 +78,19 @@ fn a_report_can_go_to_a_descriptor_and_a_bad_place_is_refused_first() {
     w.sh("--report absent/report", "echo ran").refused(&["absent/report"]);
     w.sh("--report ../outside", "echo ran").refused(&["directory"]);
 }
+
+#[test]
+fn a_refusal_is_reported_whatever_the_input_is() {
+    let w = World::new();
+    w.host("echo x | $SAFE_CLI exec --report report -- absent").says(127, &["not found"]);
+    assert_eq!(w.json("report")["outcome"], "refused");
+}
+
+#[test]
+fn the_command_cannot_forge_its_report() {
+    let w = World::new();
+    w.sh("--write . --report report", "echo forged > report; chmod 555 .").ok();
+    assert_eq!(w.json("report")["outcome"], "exited");
+    w.sh("", "prlimit --pid 1 --nofile=0:0").denied("not permitted");
+    w.sh("", "prlimit --pid $$ --nofile=50:50").ok();
+}

@@ -126,6 +126,7 @@ fn a_planted_link_or_runpath_exposes_nothing() {
 
     w.script("../outside/deploy", &format!("#!/bin/sh\n# {SECRET}\n"));
     w.link("bin/node", "../../outside/deploy");
+    w.script("bin/npm", &format!("#!{}\n", w.name("../outside/deploy")));
     let path = format!("{}:/usr/bin", w.name("bin"));
     w.exec("--policy node --write .", &["cat", "bin/node"])
         .env("PATH", path)

@@ -198,3 +198,55 @@ fn a_person_is_told_which_flag_grants_the_directory() {
     let mut t = Terminal::start(&w, "$SAFE_CLI exec --write . -- touch result");
     assert_eq!((t.finish(), &*t.screen), (0, ""));
 }
+
+#[test]
+fn ctrl_c_ends_the_calling_loop() {
+    let w = World::new();
+    let turn = "for i in 1 2; do $SAFE_CLI exec -- sh -c \"echo re\\ady; exec sleep 600\"; done";
+    for line in [turn.to_owned(), format!("bash -c '{turn}'")] {
+        let mut t = Terminal::start(&w, "exec env --default-signal 'PS1=outer> ' bash --norc -i");
+        t.send(&format!("{line}\r"));
+        t.expect("ready");
+        t.send("\x03");
+        t.expect("outer> ");
+        t.send("echo status $?\r");
+        t.expect("status 130");
+    }
+}
+
+#[test]
+fn a_prompt_on_dev_tty_works_when_the_input_is_elsewhere() {
+    let w = World::new();
+    for wrapper in ["echo | @", "@ < /dev/tty", "@ < /dev/tty > /dev/null 2>&1"] {
+        let command = "$SAFE_CLI exec -- sh -c 'echo sure? > /dev/tty; read a < /dev/tty; echo got $a > /dev/tty'";
+        let mut t = Terminal::start(&w, &wrapper.replace('@', command));
+        t.expect("sure?");
+        t.send("yes\r");
+        t.expect("got yes");
+    }
+}
+
+#[test]
+fn a_line_typed_ahead_of_a_quick_command_is_left_for_the_script() {
+    let w = World::new();
+    let mut t = Terminal::start(&w, "read a; $SAFE_CLI exec -- true; read b; echo got $b");
+    t.send("one\rtwo\r");
+    t.expect("got two");
+}
+
+#[test]
+fn runs_that_share_a_terminal_undo_only_their_own_changes() {
+    let w = World::new();
+    let run = |modes, mine, theirs| {
+        format!(
+            "$SAFE_CLI exec --write . -- sh -c 'stty {modes} < /dev/tty; sleep 0.2; touch {mine}; until test -e {theirs}; do sleep 0.01; done'"
+        )
+    };
+    let line = format!(
+        "{{ {}; touch gone; }} & until test -e a; do sleep 0.01; done; {}; wait",
+        run("-echo", "a", "b"),
+        run("-icanon", "b", "gone")
+    );
+    let mut t = Terminal::start(&w, &line);
+    assert!(t.finish() == 0 && t.is_as_it_was());
+}

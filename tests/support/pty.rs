@@ -40,7 +40,7 @@ impl Terminal {
         let initial = tcgetattr(&slave).unwrap();
         let end = || slave.try_clone().unwrap();
         let mut command = world.command("setsid");
-        command.args(["--ctty", "bash", "-c", line]).env("TERM", "xterm").env("PS1", "outer> ");
+        command.args(["--ctty", "bash", "-c", line]).env("TERM", "xterm");
         let child = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         Self { master, slave, name, child, initial, screen: String::new() }
     }

@@ -18,7 +18,7 @@ const NEW_NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
-const SETID_BITS: i32 = 0o6000;
+
 /// O_CREAT, and the bit of O_TMPFILE that O_DIRECTORY lacks. The same on both architectures.
 const CREATING: i32 = 0o100 | 0o2000_0000;
 /// TIOCSTI and TIOCLINUX type into a terminal, TIOCSETD loads a line discipline, and TIOCCONS takes
@@ -34,6 +34,8 @@ pub struct Conditions {
     pub landlock_holds_sockets: bool,
     /// Only listed files may run, and a memory file is on no mount that could stop it.
     pub execution_limited: bool,
+    /// An ordinary user works in a setgid directory, where every `chmod` of a directory repeats the bit.
+    pub shared_tree: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -117,6 +119,7 @@ fn decide(name: &str, selection: &Selection, conditions: Conditions) -> Decision
             if implied || selection.allows(used) { allow(tests) } else { refuse(tests, errno) };
         Case { by: Some(used), ..case }
     };
+    let setid_bits = if conditions.shared_tree { 0o4000 } else { 0o6000 };
     let setid = |tests: &[Test]| vec![by_use(tests, SETID_MODE, EPERM)];
     let socket_type = |kind| Test { mask: 0xf, ..is(1, kind) };
 
@@ -133,6 +136,8 @@ fn decide(name: &str, selection: &Selection, conditions: Conditions) -> Decision
             )]
         }
         "ioctl" => TERMINAL_REQUESTS.map(|request| refuse(&[is(1, request)], EPERM)).into(),
+        // Init is the same user, so the kernel would let its limits be lowered.
+        "prlimit64" => vec![refuse(&[is(0, 1)], EPERM)],
         "personality" => vec![refuse(&[is_not(0, -1), has_any(0, !PLAIN_PERSONALITIES)], EPERM)],
         "socket" => vec![
             by_use(&[is(0, AF_UNIX)], UNIX_SOCKET, EACCES),
@@ -153,10 +158,10 @@ fn decide(name: &str, selection: &Selection, conditions: Conditions) -> Decision
             allow(&[socket_type(SOCK_SEQPACKET)]),
             by_use(&[], UNIX_SOCKET, EACCES),
         ],
-        "chmod" | "fchmod" | "creat" | "mknod" => setid(&[has_any(1, SETID_BITS)]),
-        "fchmodat" | "fchmodat2" | "mknodat" => setid(&[has_any(2, SETID_BITS)]),
-        "open" => setid(&[has_any(1, CREATING), has_any(2, SETID_BITS)]),
-        "openat" => setid(&[has_any(2, CREATING), has_any(3, SETID_BITS)]),
+        "chmod" | "fchmod" | "creat" | "mknod" => setid(&[has_any(1, setid_bits)]),
+        "fchmodat" | "fchmodat2" | "mknodat" => setid(&[has_any(2, setid_bits)]),
+        "open" => setid(&[has_any(1, CREATING), has_any(2, setid_bits)]),
+        "openat" => setid(&[has_any(2, CREATING), has_any(3, setid_bits)]),
         _ => Vec::new(),
     };
     // A call with no test left is one that the kernel can let through without running the filter.

@@ -29,6 +29,23 @@ impl Setting {
     }
 }
 
+/// The system's and the user's config files, in the order that git reads them.
+pub(super) fn of_user(caller: &Caller) -> Vec<PathBuf> {
+    let system = PathBuf::from("/etc/gitconfig");
+    match std::env::var_os("GIT_CONFIG_GLOBAL") {
+        Some(chosen) => vec![system, chosen.into()],
+        None => vec![
+            system,
+            usual_ignore_file(caller).with_file_name("config"),
+            caller.home.join(".gitconfig"),
+        ],
+    }
+}
+
+pub(super) fn usual_ignore_file(caller: &Caller) -> PathBuf {
+    caller.directory("XDG_CONFIG_HOME", ".config").join("git/ignore")
+}
+
 pub(super) fn read(path: &Path) -> Vec<Setting> {
     parse(&host::read_settings(path).unwrap_or_default())
 }

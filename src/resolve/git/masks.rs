@@ -1,92 +1,146 @@
-//! Has git pass over masked files, so that it keeps working and no mask enters a commit.
+//! Has git pass over masked paths, so that it keeps working and no mask enters a commit.
 //!
-//! An untracked one is ignored. A tracked one gets a clean filter that answers with what the index
-//! holds; git opens it first and compares sizes, so its mask is as many zeros. A masked directory
-//! needs nothing: git leaves alone what it cannot look at.
+//! What is untracked is ignored. What is tracked gets a clean filter that answers with what the
+//! index holds; git opens the file first and compares sizes, so its mask is as many zeros. The
+//! sandbox sees these rules in the repository's own `info` and `config`, which outrank all others
+//! and depend on no variable.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::config;
+use super::index::{self, Entry, Index};
 use super::repository::Repository;
-use super::{Files, config};
 use crate::host::{self, Caller, Resolved};
 use crate::plan::{Kind, Mask};
-use crate::resolve::Tree;
+use crate::resolve::{Error, Tree};
 
 const FILTER: &str = "safe-cli-denied";
 
-pub(super) struct Masks {
-    git_directory: PathBuf,
-    /// One for each masked file, from the root of the work tree.
-    patterns: Vec<Vec<u8>>,
+#[derive(Default)]
+struct Rules {
+    exclude: Vec<u8>,
+    attributes: Vec<u8>,
 }
 
-pub(super) fn by_repository(caller: &Caller, masked: &[Resolved], tree: &mut Tree) -> Vec<Masks> {
-    let mut all: BTreeMap<PathBuf, (Option<Vec<u8>>, Masks)> = BTreeMap::new();
-    for file in masked.iter().filter(|file| file.is_file()) {
-        let repository = file.path.parent().and_then(|parent| Repository::around(caller, parent));
+pub(in crate::resolve) fn pass_over(
+    caller: &Caller,
+    masked: &[Resolved],
+    tree: &mut Tree,
+) -> Result<(), Error> {
+    let mut indexes: BTreeMap<PathBuf, (PathBuf, Index)> = BTreeMap::new();
+    let mut rules: BTreeMap<PathBuf, Rules> = BTreeMap::new();
+    for found in masked {
+        let repository = found.path.parent().and_then(|parent| Repository::around(caller, parent));
         let Some(repository) =
-            repository.filter(|found| tree.host(&found.directory.path).is_some())
+            repository.filter(|around| tree.host(&around.directory.path).is_some())
         else {
             continue;
         };
-        let (Ok(name), Some(about)) = (file.path.strip_prefix(&repository.root), &file.about)
-        else {
-            continue;
-        };
-        let (index, masks) = all.entry(repository.root.clone()).or_insert_with(|| {
-            let git_directory = repository.directory.path;
-            (plain_index(&git_directory), Masks { git_directory, patterns: Vec::new() })
+        let Ok(name) = found.path.strip_prefix(&repository.root) else { continue };
+        let (common, index) = indexes.entry(repository.root.clone()).or_insert_with(|| {
+            let common = repository.common(caller).path;
+            let is_sha256 = |setting: &config::Setting| {
+                setting.name == "extensions.objectformat" && setting.value == b"sha256"
+            };
+            let hash_bytes =
+                if config::read(&common.join("config")).iter().any(is_sha256) { 32 } else { 20 };
+            (common, index::read(&repository.directory.path, hash_bytes))
         });
-        masks.patterns.push([b"/", &*literal(name)].concat());
-
-        let entry = [name.as_os_str().as_bytes(), b"\0"].concat();
-        if index.as_ref().is_none_or(|index| memchr::memmem::find(index, &entry).is_some()) {
-            let (size, mode, modified) =
-                (about.size(), about.mode() & 0o777, (about.mtime(), about.mtime_nsec()));
-            tree.insert(&file.path, Kind::Mask(Mask::Zeros { size, mode, modified }));
+        let (rules, pattern) =
+            (rules.entry(common.clone()).or_default(), [b"/", &*literal(name)].concat());
+        rules.exclude.extend([&pattern[..], b"\n"].concat());
+        if stand_in(found, name.as_os_str().as_bytes(), index, tree) {
+            let ending = format!(
+                "{} filter={FILTER} -text -ident !working-tree-encoding\n",
+                if found.is_dir() { "/**" } else { "" }
+            );
+            rules.attributes.extend([&pattern, ending.as_bytes()].concat());
         }
     }
-    all.into_values().map(|(_, masks)| masks).collect()
+    rules.into_iter().try_for_each(|(common, rules)| install(caller, &common, rules, tree))
 }
 
-/// The index, if it spells out every tracked name. Otherwise any file may be tracked.
-fn plain_index(git_directory: &Path) -> Option<Vec<u8>> {
-    let Ok(file) = host::open_regular(&git_directory.join("index")) else {
-        return Some(Vec::new());
+/// Gives git something to open for each tracked file at or beneath `found`, if there is any.
+fn stand_in(found: &Resolved, name: &[u8], index: &Index, tree: &mut Tree) -> bool {
+    let zeros = |entry: &Entry| {
+        Kind::Mask(Mask::Zeros {
+            size: entry.size,
+            mode: entry.mode & 0o755,
+            modified: entry.modified.into(),
+        })
     };
-    let index = host::read_at_most(file, 256 << 20).ok()?;
-    let is_split = memchr::memmem::find(&index, b"link\0").is_some();
-    matches!(index.get(4..8), Some([0, 0, 0, 2 | 3]) if !is_split).then_some(index)
+    if !found.is_dir() {
+        return index.get(name).map(|entry| tree.insert(&found.path, zeros(entry))).is_some();
+    }
+    let prefix = [name, b"/"].concat();
+    let mut any = false;
+    for (name, entry) in index
+        .range(prefix.clone()..)
+        .map_while(|(name, entry)| Some((name.strip_prefix(&*prefix)?, entry)))
+    {
+        // An earlier command may have written the index.
+        if name.split(|&byte| byte == b'/').any(|part| matches!(part, b"" | b"." | b"..")) {
+            continue;
+        }
+        let path = found.path.join(OsStr::from_bytes(name));
+        let kind = match entry.mode & libc::S_IFMT {
+            libc::S_IFREG => zeros(entry),
+            libc::S_IFLNK => Kind::Link(fs::read_link(&path).unwrap_or("denied".into())),
+            _ => Kind::Directory,
+        };
+        tree.insert(path, kind);
+        any = true;
+    }
+    any.then(|| tree.insert(&found.path, Kind::Empty)).is_some()
 }
 
-impl Masks {
-    pub(super) fn config(&self, ignores: &[u8], files: &mut Files) -> Vec<u8> {
-        let lines = |ending: &str| {
-            self.patterns
-                .iter()
-                .flat_map(|pattern| [pattern, ending.as_bytes()].concat())
-                .collect::<Vec<_>>()
-        };
-        let ignores = files.add([ignores, &lines("\n")].concat());
-        let attributes = files.add(lines(&format!(" filter={FILTER} -text -ident\n")));
-        let filter = |key, value| config::write(key, Some(FILTER.as_bytes()), value);
-        let settings = [
-            config::write("core.excludesfile", None, ignores.as_os_str().as_bytes()),
-            config::write("core.attributesfile", None, attributes.as_os_str().as_bytes()),
-            filter("filter.clean", "git cat-file blob :0:%f"),
-            filter("filter.smudge", "cat"),
-            filter("filter.required", "true"),
+/// Covers `info` with a copy that has our rules, and `config` with one that has the filter.
+fn install(caller: &Caller, common: &Path, rules: Rules, tree: &mut Tree) -> Result<(), Error> {
+    let visible =
+        |name| caller.existing(&common.join(name)).filter(|found| tree.host(&found.path).is_some());
+    let (info, settings) =
+        (visible("info").filter(Resolved::is_dir), visible("config").filter(Resolved::is_file));
+    let with = |path: &Path, ours: &[u8]| {
+        Kind::File([&host::read_settings(path).unwrap_or_default()[..], b"\n\n", ours].concat())
+    };
+
+    if !rules.attributes.is_empty() {
+        info.as_ref().ok_or_else(|| Error::UnguardedMask(common.join("info")))?;
+        let settings =
+            settings.filter(|settings| settings.links.is_empty() && !tree.writable(&settings.path));
+        let settings = settings.ok_or_else(|| Error::UnguardedMask(common.join("config")))?;
+        let filter = [
+            ("filter.clean", "git cat-file blob :0:%f"),
+            ("filter.smudge", "cat"),
+            ("filter.required", "true"),
         ];
-        let only_here = [b"gitdir:", &*literal(&self.git_directory)].concat();
-        config::write(
-            "includeif.path",
-            Some(&only_here),
-            files.add(settings.concat()).as_os_str().as_bytes(),
-        )
+        let filter = filter.map(|(key, value)| config::write(key, Some(FILTER.as_bytes()), value));
+        tree.insert(&settings.path, with(&settings.path, &filter.concat()));
     }
+    // Only what the sandbox could read anyway is copied.
+    let Some(info) = info else { return Ok(()) };
+    let entries = fs::read_dir(&info.path)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| caller.existing(&entry.path()));
+    let entries: Vec<_> = entries
+        .filter(|entry| entry.links.is_empty() && tree.host(&entry.path).is_some())
+        .collect();
+    tree.remove_where(|path| path.starts_with(&info.path));
+    tree.insert(&info.path, Kind::Empty);
+    tree.hold_route(caller, &info);
+    entries.iter().for_each(|entry| tree.expose(entry));
+    for (name, ours) in [("exclude", rules.exclude), ("attributes", rules.attributes)] {
+        let path = info.path.join(name);
+        let file = if tree.host(&path).is_some() { with(&path, &ours) } else { Kind::File(ours) };
+        tree.insert(path, file);
+    }
+    Ok(())
 }
 
 /// A glob for `path`. White space would end an attribute's pattern, so a class stands for it.

@@ -1,12 +1,10 @@
 //! Git on the host runs what a repository's hooks and config say, so the command cannot write them.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
+use super::Guard;
 use super::config::{self, MAX_INCLUDE_DEPTH};
 use super::repository::Repository;
 use crate::host::{Caller, Resolved};
@@ -15,45 +13,28 @@ use crate::resolve::Tree;
 /// How deep the names of submodules go, nested ones included.
 const MAX_MODULE_DEPTH: usize = 24;
 
-/// A path that git would obey, and that no mount can hold because it does not exist.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Guard(pub PathBuf);
-
-impl Guard {
-    /// If the command has created the path, moves it aside and says where.
-    /// Its parents were mount points, so they are the directories that they were.
-    pub fn check(&self) -> io::Result<Option<PathBuf>> {
-        let parent = self.0.parent().unwrap_or(&self.0);
-        if self.0.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-            return Ok(None);
-        }
-        // The command may have taken away the owner's permissions, to stop the move.
-        for above in parent.ancestors().collect::<Vec<_>>().into_iter().rev() {
-            let (mode, wanted) = (
-                above.metadata()?.permissions().mode(),
-                if above == parent { 0o700 } else { 0o100 },
-            );
-            if mode & wanted != wanted {
-                fs::set_permissions(above, Permissions::from_mode(mode | wanted))?;
-            }
-        }
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let mut aside = self.0.clone().into_os_string();
-        aside.push(format!(".blocked-{now}"));
-        match fs::rename(&self.0, &aside) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            moved => moved.and(Ok(Some(aside.into()))),
-        }
-    }
-}
-
 pub(in crate::resolve) fn protect(
     caller: &Caller,
     repositories: &[Repository],
     tree: &mut Tree,
 ) -> Vec<Guard> {
     let named = tree.named_writes();
+    let writes = tree.directories().any(|(_, host)| host.write);
     let mut shield = Shield { caller, tree, named, guards: BTreeSet::new(), seen: BTreeSet::new() };
+    // Without a repository, a relative path in the user's config leads nowhere.
+    for root in repositories
+        .iter()
+        .map(|repository| &*repository.root)
+        .chain([Path::new("/dev/null")])
+        .filter(|_| writes)
+    {
+        for path in config::of_user(caller) {
+            shield.config(&path, root, 0);
+        }
+    }
+    if writes {
+        shield.file(&config::usual_ignore_file(caller));
+    }
     for repository in repositories {
         if !repository.pointer.is_dir() {
             shield.file(&repository.root.join(".git"));
@@ -70,13 +51,14 @@ struct Shield<'a> {
     /// The paths that the policy grants by name, for writing.
     named: BTreeSet<PathBuf>,
     guards: BTreeSet<Guard>,
-    seen: BTreeSet<PathBuf>,
+    /// Each directory and config file, with the work tree that it was read for.
+    seen: BTreeSet<(PathBuf, PathBuf)>,
 }
 
 impl Shield<'_> {
     fn repository(&mut self, directory: &Resolved, root: &Path, depth: usize) {
         let relevant = self.tree.writable(&directory.path) || self.tree.writable(root);
-        if !relevant || !self.seen.insert(directory.path.clone()) {
+        if !relevant || !self.seen.insert((directory.path.clone(), root.into())) {
             return;
         }
         self.tree.hold_route(self.caller, directory);
@@ -110,12 +92,19 @@ impl Shield<'_> {
     }
 
     fn config(&mut self, path: &Path, root: &Path, depth: usize) {
-        let Some(file) = self.file(path).filter(|file| self.seen.insert(file.path.clone())) else {
+        let Some(file) =
+            self.file(path).filter(|file| self.seen.insert((file.path.clone(), root.into())))
+        else {
             return;
         };
         for setting in config::read(&file.path) {
             if setting.name == "core.hookspath" && !setting.value.is_empty() {
                 self.hooks(&setting.path(self.caller, root));
+            } else if setting.name == "core.excludesfile"
+                && setting.value.first().is_some_and(|first| b"~/".contains(first))
+            {
+                // It is copied into later sandboxes, so it must not become a link to a secret.
+                self.file(&setting.path(self.caller, root));
             } else if setting.is_include() && depth < MAX_INCLUDE_DEPTH {
                 self.config(
                     &setting.path(self.caller, path.parent().unwrap_or(root)),
@@ -154,7 +143,7 @@ impl Shield<'_> {
             .take_while(|above| self.caller.existing(above).is_none())
             .last()?;
         if self.tree.writable(absent) {
-            self.guards.insert(Guard(absent.into()));
+            self.guards.insert(Guard { first_absent: absent.into(), path: found.path.clone() });
         }
         None
     }

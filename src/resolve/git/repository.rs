@@ -1,9 +1,11 @@
 //! Finds the repositories that a sandbox can see, without walking any tree.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::config;
 use crate::host::{self, Caller, Resolved};
 use crate::policy::Policy;
 use crate::resolve::Tree;
@@ -46,6 +48,16 @@ impl Repository {
     /// Anyone who can write `.git` can point it anywhere. So it counts only if that repository,
     /// which they cannot write, lists this worktree.
     fn main_repository(&self, caller: &Caller) -> Option<Resolved> {
+        // A submodule's directory names its work tree.
+        let settings = config::read(&self.directory.path.join("config"));
+        if let Some(root) = settings.iter().rfind(|setting| setting.name == "core.worktree") {
+            let root = caller.existing(&root.path(caller, &self.directory.path))?;
+            let genuine =
+                root.path == self.root && self.directory.path.iter().any(|name| name == "modules");
+            return Self::bare(caller, &self.directory.path)
+                .filter(|_| genuine)
+                .map(|module| module.directory);
+        }
         let listed = follow(caller, &self.directory.path.join("gitdir"), b"")?;
         let common = self.common(caller);
         let genuine = self.pointer.links.is_empty()
@@ -56,26 +68,44 @@ impl Repository {
     }
 }
 
-/// The repositories at each granted directory and around the current one.
+/// The repositories at each granted directory and around the working directory, with their
+/// submodules.
 pub(in crate::resolve) fn find(
     caller: &Caller,
     policy: &Policy,
+    chosen_cwd: Option<&Path>,
     tree: &mut Tree,
 ) -> Vec<Repository> {
     let at = |(path, _)| Repository::at(caller, path).or_else(|| Repository::bare(caller, path));
     let of_system = |path: &Path| path == Path::new("/usr") || path.starts_with("/etc");
     let granted = tree.directories().filter(|(path, host)| host.write || !of_system(path));
     let mut found: Vec<_> = granted.filter_map(at).collect();
-    let cwd = caller.cwd.as_ref().filter(|cwd| tree.host(cwd).is_some());
-    let around = cwd.and_then(|cwd| Repository::around(caller, cwd));
-    found.extend(
-        around.filter(|around| found.iter().all(|known| known.pointer.path != around.pointer.path)),
-    );
+    let chosen_cwd = chosen_cwd.and_then(|cwd| caller.existing(cwd)).map(|cwd| cwd.path);
+    let cwds = caller.cwd.iter().chain(&chosen_cwd).filter(|cwd| tree.host(cwd).is_some());
+    found.extend(cwds.filter_map(|cwd| Repository::around(caller, cwd)));
+
+    let mut known = BTreeSet::new();
+    found.retain(|repository| known.insert(repository.root.clone()));
+    let mut next = 0;
+    while let Some(root) = found.get(next).map(|repository| repository.root.clone()) {
+        next += 1;
+        let listed = config::read(&root.join(".gitmodules"))
+            .into_iter()
+            .filter(|setting| setting.name == "submodule.path");
+        let roots = listed.filter_map(|setting| caller.existing(&setting.path(caller, &root)));
+        let roots = roots.filter(|inner| {
+            inner.path.starts_with(&root)
+                && tree.writable(&inner.path)
+                && known.insert(inner.path.clone())
+        });
+        found.extend(roots.filter_map(|inner| Repository::at(caller, &inner.path)));
+    }
 
     for repository in found.iter().filter(|_| policy.git.worktrees) {
         if let Some(worktree) = tree.host(&repository.root)
             && let Some(main) = repository.main_repository(caller)
-            && tree.host(&main.path).is_none()
+            && tree.exactly(&main.path).is_none()
+            && tree.host(&main.path).is_none_or(|above| worktree.write && !above.write)
         {
             tree.route(&repository.directory);
             tree.mount(&main, |host| host.write = worktree.write);

@@ -2,13 +2,14 @@
 //! `git add -A` stages what the global ignore file keeps out. Helpers, URLs and headers never pass.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Files;
 use super::config::{self, MAX_INCLUDE_DEPTH};
-use crate::host::{self, Caller};
+use crate::host::{self, Caller, Resolved};
+use crate::plan::Kind;
+use crate::resolve::Tree;
+use crate::resolve::deny::Denies;
 
 const CARRIED: [&str; 11] = [
     "user.name",
@@ -24,61 +25,57 @@ const CARRIED: [&str; 11] = [
     "safe.directory",
 ];
 
-#[derive(Default)]
-pub(super) struct Settings {
-    /// A config file.
-    pub text: Vec<u8>,
-    /// Every global ignore pattern.
-    pub ignores: Vec<u8>,
-}
-
-impl Settings {
-    pub fn read(caller: &Caller, files: &mut Files, carry: bool) -> Self {
-        if !carry {
-            return Self::default();
-        }
-        let mut reader = Reader { caller, files, ignores: Vec::new(), open: BTreeSet::new() };
-        let shared = caller.directory("XDG_CONFIG_HOME", ".config").join("git");
-        let global = match env::var_os("GIT_CONFIG_GLOBAL") {
-            Some(chosen) => vec![chosen.into()],
-            None => vec![shared.join("config"), caller.home.join(".gitconfig")],
-        };
-        let mut text = reader.ignore_file(&shared.join("ignore"), false);
-        for path in [PathBuf::from("/etc/gitconfig")].iter().chain(&global) {
-            text.extend(reader.config(path, false));
-        }
-        Self { text, ignores: reader.ignores }
+/// Writes a `.gitconfig` into the private home. Where the user's own is visible, git reads that.
+pub(in crate::resolve) fn carry_settings(caller: &Caller, denies: &Denies, tree: &mut Tree) {
+    let global = caller
+        .resolve(&caller.home)
+        .map_or(caller.home.clone(), |home| home.path)
+        .join(".gitconfig");
+    if tree.links(&global) || !matches!(tree.cover(&global), Some((_, Kind::Private { .. }))) {
+        return;
+    }
+    let mut reader = Reader { caller, denies, tree, files: 0, open: BTreeSet::new() };
+    let mut text = reader.ignore_file(&config::usual_ignore_file(caller));
+    for path in config::of_user(caller) {
+        text.extend(reader.config(&path));
+    }
+    if !text.is_empty() {
+        tree.insert(global, Kind::File(text));
     }
 }
 
-struct Reader<'a, 'b> {
+struct Reader<'a> {
     caller: &'a Caller,
-    files: &'a mut Files<'b>,
-    ignores: Vec<u8>,
+    denies: &'a Denies,
+    tree: &'a mut Tree,
+    files: usize,
     open: BTreeSet<PathBuf>,
 }
 
-impl Reader<'_, '_> {
+impl Reader<'_> {
     /// Conditional includes become filtered files of their own, so that git still picks among them.
-    fn config(&mut self, path: &Path, conditional: bool) -> Vec<u8> {
-        let Some(file) = self.caller.existing(path) else { return Vec::new() };
+    fn config(&mut self, path: &Path) -> Vec<u8> {
+        let Some(file) = self.find(path) else { return Vec::new() };
         if self.open.len() > MAX_INCLUDE_DEPTH || !self.open.insert(file.path.clone()) {
             return Vec::new();
         }
-        // A command that could edit this file could choose what the next run is given.
-        self.files.tree.protect(self.caller, &file);
         let mut text = Vec::new();
         for setting in config::read(&file.path) {
             let named = || setting.path(self.caller, path.parent().unwrap_or(path));
             text.extend(match (&*setting.name, &setting.subsection) {
-                ("include.path", None) => self.config(&named(), conditional),
-                // A URL in a condition can hold a password.
+                ("include.path", None) => self.config(&named()),
                 ("includeif.path", Some(condition)) if !holds_password(condition) => {
-                    let included = self.config(&named(), true);
-                    let included = self.files.add(included);
-                    config::write(&setting.name, Some(condition), included.as_os_str().as_bytes())
+                    let included = self.config(&named());
+                    config::write(
+                        &setting.name,
+                        Some(condition),
+                        self.add(included).as_os_str().as_bytes(),
+                    )
                 }
-                ("core.excludesfile", None) => self.ignore_file(&named(), conditional),
+                // A command that can edit this file must not choose what the next run is shown.
+                ("core.excludesfile", None) if !self.tree.writable(&file.path) => {
+                    self.ignore_file(&named())
+                }
                 (name, None) if CARRIED.contains(&name) => {
                     config::write(name, None, &setting.value)
                 }
@@ -89,16 +86,21 @@ impl Reader<'_, '_> {
         text
     }
 
-    fn ignore_file(&mut self, path: &Path, conditional: bool) -> Vec<u8> {
-        let Some(file) = self.caller.existing(path) else { return Vec::new() };
-        // Held like the config, or it could be swapped for a link to a secret.
-        self.files.tree.protect(self.caller, &file);
-        let patterns = host::read_settings(&file.path).unwrap_or_default();
-        if !conditional {
-            self.ignores.clear();
-        }
-        self.ignores.extend(patterns.iter().chain(b"\n"));
-        config::write("core.excludesfile", None, self.files.add(patterns).as_os_str().as_bytes())
+    fn ignore_file(&mut self, path: &Path) -> Vec<u8> {
+        let Some(file) = self.find(path) else { return Vec::new() };
+        let copy = self.add(host::read_settings(&file.path).unwrap_or_default());
+        config::write("core.excludesfile", None, copy.as_os_str().as_bytes())
+    }
+
+    fn find(&self, path: &Path) -> Option<Resolved> {
+        self.caller.existing(path).filter(|file| self.denies.origin(&file.path).is_none())
+    }
+
+    fn add(&mut self, contents: Vec<u8>) -> PathBuf {
+        self.files += 1;
+        let path = Path::new("/.safe-cli/git").join(self.files.to_string());
+        self.tree.insert(&path, Kind::File(contents));
+        path
     }
 }
 

@@ -1,0 +1,48 @@
+//! The exit status and the words for each way that a command can fail to start.
+
+use nix::errno::Errno;
+
+use crate::launcher::{self, Layer};
+use crate::report::{NOT_EXECUTABLE, NOT_FOUND, REFUSED};
+use crate::{binary, doctor, policy, resolve};
+
+pub struct Refusal(pub u8, pub String);
+
+impl From<policy::Error> for Refusal {
+    fn from(error: policy::Error) -> Self {
+        Self(REFUSED, error.to_string())
+    }
+}
+
+impl From<binary::Error> for Refusal {
+    fn from(error: binary::Error) -> Self {
+        let status = match error {
+            binary::Error::NotOnPath(_) | binary::Error::Missing { .. } => NOT_FOUND,
+            binary::Error::NotExecutable { .. } => NOT_EXECUTABLE,
+            _ => REFUSED,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl From<launcher::Error> for Refusal {
+    fn from(error: launcher::Error) -> Self {
+        let status = match (error.layer, error.cause()) {
+            (Layer::Execute, Errno::ENOENT) => NOT_FOUND,
+            (Layer::Execute, _) => NOT_EXECUTABLE,
+            _ => REFUSED,
+        };
+        let fix = doctor::fix(error.layer, error.cause());
+        Self(status, fix.map_or(error.to_string(), |fix| format!("{error}; {fix}")))
+    }
+}
+
+impl From<resolve::Error> for Refusal {
+    fn from(error: resolve::Error) -> Self {
+        match error {
+            resolve::Error::Binary(error) => error.into(),
+            resolve::Error::Launcher(error) => error.into(),
+            _ => Self(REFUSED, error.to_string()),
+        }
+    }
+}
