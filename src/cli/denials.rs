@@ -11,7 +11,7 @@ const MAX_SYSTEM_PATHS: usize = 15;
 
 pub fn for_report(denial: &Denial) -> report::Denial {
     let (path, syscall) = match &denial.subject {
-        Subject::UserPath(path) | Subject::SystemPath(path) => {
+        Subject::UserPath(path) | Subject::SystemPath(path) | Subject::HardwarePath(path) => {
             (Some(path.to_string_lossy().into()), None)
         }
         Subject::Syscall(name) => (None, Some(*name)),
@@ -21,8 +21,9 @@ pub fn for_report(denial: &Denial) -> report::Denial {
 
 pub fn lines(denials: &[Denial], incomplete: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    let (system, others): (Vec<_>, Vec<_>) =
-        denials.iter().partition(|denial| matches!(denial.subject, Subject::SystemPath(_)));
+    let (system, others): (Vec<_>, Vec<_>) = denials.iter().partition(|denial| {
+        matches!(denial.subject, Subject::SystemPath(_) | Subject::HardwarePath(_))
+    });
     if denials.is_empty() {
         lines.push("no denied path or system call was observed".into());
     }

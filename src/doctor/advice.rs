@@ -56,7 +56,7 @@ fn advise(layer: Layer, cause: Errno, setting: &dyn Fn(&str) -> Option<String>) 
         Layer::Namespaces | Layer::Capabilities | Layer::Mounts | Layer::Proc
             if cause == Errno::ENOSYS =>
         {
-            "this needs Linux 5.13 or later, and no outer seccomp filter that hides the new mount calls"
+            "this needs Linux 5.14 or later, and no outer seccomp filter that hides the new mount calls"
         }
         Layer::Namespaces | Layer::Capabilities if refused => {
             "an outer sandbox forbids namespaces or mounts; in a container, use a seccomp and AppArmor profile \

@@ -20,6 +20,7 @@ use crate::plan::{Execute, Host, Kind, Mask, Node, Plan, Stamp};
 use crate::{hooks, sys};
 
 const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC;
+const MASK: &str = ".mask";
 const STAND_IN: &str = ".stand-in";
 const HELD: &str = ".held";
 
@@ -39,6 +40,8 @@ pub(super) fn fill(root: &OwnedFd, plan: &Plan, rules: &mut Rules) -> Result<(),
         return grant_in_place(plan, rules);
     }
     rules.grant(root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
+    let mask = create(root, Path::new(MASK), &Kind::Mask(Mask::File))
+        .during(Layer::Mounts, "making a mask")?;
     let mut to_seal = Vec::new();
     let is_view = |node: &&Node| matches!(node.kind, Kind::View(_));
     for node in
@@ -46,11 +49,12 @@ pub(super) fn fill(root: &OwnedFd, plan: &Plan, rules: &mut Rules) -> Result<(),
     {
         let layer =
             if matches!(node.kind, Kind::Proc { .. }) { Layer::Proc } else { Layer::Mounts };
-        if let Some(placed) = place(plan, root, node).on(layer, "mounting", &node.path)? {
+        if let Some(placed) = place(plan, root, &mask, node).on(layer, "mounting", &node.path)? {
             rules.grant(&placed, &node.kind).on(Layer::Landlock, "granting", &node.path)?;
             to_seal.extend((node.kind == Kind::Empty).then_some(placed));
         }
     }
+    unlinkat(root, MASK, UnlinkatFlags::NoRemoveDir).during(Layer::Mounts, "making a mask")?;
     hold(root, &plan.held)?;
     let seal = |mount| sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false);
     to_seal.iter().chain([root]).try_for_each(seal).during(Layer::Mounts, "sealing the root")
@@ -85,7 +89,7 @@ pub(super) fn enter(root: OwnedFd) -> Result<(), Error> {
         .during(Layer::Mounts, "entering the new root")
 }
 
-fn place(plan: &Plan, root: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd>> {
+fn place(plan: &Plan, root: &OwnedFd, mask: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd>> {
     let path = node.path.strip_prefix("/").map_err(|_| Errno::EINVAL)?;
     let directory_mode = Mode::from_bits_truncate(0o755);
     let (mount, directory) = match &node.kind {
@@ -107,6 +111,7 @@ fn place(plan: &Plan, root: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd
             (sys::new_mount(c"devpts", &options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)?, true)
         }
         Kind::Mask(Mask::Directory) => (tmpfs("0", INERT | MOUNT_ATTR_RDONLY)?, true),
+        Kind::Mask(Mask::File) => (read_only(mask)?, false),
         Kind::File(_) | Kind::Mask(_) => {
             (read_only(create(root, Path::new(STAND_IN), &node.kind)?)?, false)
         }
@@ -122,7 +127,7 @@ fn place(plan: &Plan, root: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd
     } else {
         sys::attach_mount(&mount, locate(root, path)?, Path::new(""))?;
     }
-    if matches!(node.kind, Kind::File(_) | Kind::Mask(_)) && !directory {
+    if matches!(node.kind, Kind::File(_) | Kind::Mask(Mask::Zeros { .. })) {
         unlinkat(root, STAND_IN, UnlinkatFlags::NoRemoveDir)?;
     }
     Ok(Some(mount))
@@ -152,7 +157,7 @@ fn private(bytes: u64, execute: bool) -> nix::Result<OwnedFd> {
     sys::new_mount(c"tmpfs", &options, attributes)
 }
 
-fn read_only(source: OwnedFd) -> nix::Result<OwnedFd> {
+fn read_only(source: impl AsFd) -> nix::Result<OwnedFd> {
     let mount = sys::clone_mount(source)?;
     sys::restrict_mount(&mount, INERT | MOUNT_ATTR_RDONLY, false).and(Ok(mount))
 }

@@ -27,6 +27,8 @@ pub enum Subject {
     UserPath(PathBuf),
     Syscall(&'static str),
     SystemPath(PathBuf),
+    /// Under /sys, which runtimes probe all the time.
+    HardwarePath(PathBuf),
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +68,9 @@ pub fn explain(seen: &Observations, policy: &Policy, prepared: &Prepared) -> Vec
         };
         // A write grant is a read grant too, so the strongest access stands for all.
         if let Some((access, remedy)) = accesses.iter().rev().find_map(remedy) {
-            let subject = if judge.is_users(&found) {
+            let subject = if found.path.starts_with("/sys") {
+                Subject::HardwarePath(path)
+            } else if judge.is_users(&found) {
                 Subject::UserPath(path)
             } else {
                 Subject::SystemPath(path)
@@ -154,7 +158,7 @@ impl Judge<'_> {
     }
 
     fn is_users(&self, found: &Resolved) -> bool {
-        let of_system = ["/etc", "/sys", "/usr", "/var/lib", "/run", "/dev"]
+        let of_system = ["/etc", "/usr", "/var/lib", "/run", "/dev"]
             .iter()
             .any(|top| found.path.starts_with(top));
         let uid = self.caller.account.uid;

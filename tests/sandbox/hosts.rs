@@ -32,7 +32,7 @@ fn a_missing_layer_is_a_refusal_and_the_command_never_starts() {
         (libc::SYS_seccomp, libc::EINVAL, "CONFIG_SECCOMP_FILTER"),
         (libc::SYS_unshare, libc::EPERM, "namespaces"),
         (libc::SYS_setns, libc::EPERM, "network namespace"),
-        (libc::SYS_mount_setattr, libc::ENOSYS, "5.13"),
+        (libc::SYS_mount_setattr, libc::ENOSYS, "5.14"),
         (libc::SYS_pivot_root, libc::EINVAL, "new root"),
         (libc::SYS_capset, libc::EPERM, "privileges"),
         (libc::SYS_close_range, libc::ENOSYS, "descriptors"),
