@@ -54,6 +54,7 @@ pub(super) fn fill(root: &OwnedFd, plan: &Plan, rules: &mut Rules) -> Result<(),
             to_seal.extend((node.kind == Kind::Empty).then_some(placed));
         }
     }
+    drop(mask);
     unlinkat(root, MASK, UnlinkatFlags::NoRemoveDir).during(Layer::Mounts, "making a mask")?;
     hold(root, &plan.held)?;
     let seal = |mount| sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false);
