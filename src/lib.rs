@@ -7,6 +7,7 @@
 pub mod binary;
 pub mod cli;
 pub mod doctor;
+pub mod egress;
 mod hooks;
 pub mod host;
 pub mod launcher;

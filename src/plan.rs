@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::Metadata;
+use std::net::SocketAddrV4;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -26,6 +27,8 @@ pub struct Plan {
     pub cwd: PathBuf,
     pub keep_fds: Vec<RawFd>,
     pub loopback: bool,
+    /// TCP sockets to listen on inside, and hand to the supervisor.
+    pub listen: Vec<SocketAddrV4>,
     pub landlock_abi: u8,
     pub filter: Vec<Instruction>,
     pub limits: Limits,

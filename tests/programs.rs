@@ -5,7 +5,7 @@ mod support;
 use std::path::PathBuf;
 
 use support::pty::Terminal;
-use support::{Ran, Run, SECRET, World};
+use support::{Ran, Run, SECRET, World, net};
 
 fn tools(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("SAFE_CLI_TOOLS").expect("run scripts/programs")).join(name)
@@ -317,4 +317,64 @@ fn claude_code_and_codex_print_their_versions_when_pinned() {
             .run()
             .refused(&["has changed"]);
     }
+}
+
+/// Runs `line` against a mock site, directly and through a corporate proxy, and against a host that
+/// is not allowed. `@` stands for the site's URL.
+fn through_the_proxy(w: &World, line: &str, expected: &str) {
+    let (tls, proxy) = (net::authority(w), net::corporate_proxy());
+    let (log, _) = (net::site(w, 443, Some(&tls)), net::site(w, 80, None));
+    let run = |url: &str, upstream: &str| {
+        let flags = format!(
+            "{} --allow-host good.test:80 --resolve other.test=127.0.0.1 --timeout 60 --report ../report",
+            net::GOOD
+        );
+        w.exec(&flags, &["bash", "-c", &line.replace('@', url)]).env("HTTPS_PROXY", upstream).run()
+    };
+    assert_ne!(run("https://other.test", "").code, 0);
+    assert_eq!(
+        (&w.json("../report")["denials"][0]["host"], log.entries().len()),
+        (&"other.test:443".into(), 0)
+    );
+    for (url, upstream) in
+        [("https://good.test", ""), ("http://good.test", ""), ("https://good.test", net::CORPORATE)]
+    {
+        assert_eq!(proxy.entries().len(), 0);
+        assert_eq!(run(url, upstream).ok(), expected, "{url}");
+    }
+    assert!(proxy.entries()[0].starts_with("CONNECT good.test:443"));
+}
+
+#[test]
+fn nodes_fetch_uses_the_proxy_unaided() {
+    net::isolated(|w| {
+        w.write("../site/page", "hello");
+        let code = "const own = require('http').createServer((_, reply) => reply.end(' own')).listen(8080, '127.0.0.1');\
+            const get = async (url) => (await fetch(url)).text();\
+            get('@/page').then(async (text) => { console.log(text + await get('http://127.0.0.1:8080')); process.exit(); })";
+        through_the_proxy(w, &format!("node -e \"{code}\""), "hello own");
+    });
+}
+
+#[test]
+fn npm_uses_the_proxy_unaided() {
+    net::isolated(|w| {
+        w.write("../site/tool", r#"{"name": "tool", "dist-tags": {"latest": "1.2.3"}, "versions": {"1.2.3": {"name": "tool", "version": "1.2.3"}}}"#);
+        through_the_proxy(
+            w,
+            "npm view tool version --registry @ --fetch-retries 0 --no-update-notifier",
+            "1.2.3",
+        );
+    });
+}
+
+#[test]
+fn pip_python_curl_and_git_use_the_proxy_unaided() {
+    net::isolated(|w| {
+        w.write("../site/tool/index.html", r#"<a href="tool-1.2.3.tar.gz">tool-1.2.3.tar.gz</a>"#);
+        w.host("git init -q --bare ../site/r && git -C ../site/r update-server-info").ok();
+        let line = "set -e -o pipefail; curl -sf @/tool/ > /dev/null; git ls-remote @/r; python3 -c 'import urllib.request as u; u.urlopen(\"@/tool/\")'; \
+            python3 -m pip index versions tool -i $(echo @ | sed 's/^http:.*/&:80/') --retries 0 --disable-pip-version-check --trusted-host good.test:80 2> /dev/null | sed -n 1p";
+        through_the_proxy(w, line, "tool (1.2.3)");
+    });
 }

@@ -1,7 +1,7 @@
 //! The command line, and the policy layer that its flags make.
 
 use std::ffi::{OsStr, OsString};
-use std::num::NonZeroU64;
+use std::num::{NonZeroU16, NonZeroU64};
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::binary::Digest;
 use crate::host::Caller;
 use crate::policy::format::{Limits, Seconds};
+use crate::policy::network::Network;
 use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
 
 /// Run commands in a small, fast, unprivileged Linux sandbox
@@ -95,6 +96,34 @@ pub struct Exec {
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
 
+    /// Let the command reach this host, or *.SUFFIX, through the proxy; port 443 unless given
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
+    allow_host: Vec<String>,
+    /// Use this address for a name, even a private one; that does not allow the name
+    #[arg(long, value_name = "HOST=ADDRESS", help_heading = "Network")]
+    resolve: Vec<String>,
+    /// Make this port of the host's 127.0.0.1 appear inside
+    #[arg(long, value_name = "PORT", help_heading = "Network")]
+    forward_port: Vec<NonZeroU16>,
+    /// Add your key to requests for anthropic, openai, gemini or a policy's route; the command gets a placeholder
+    #[arg(long, value_name = "ROUTE[=ORIGIN]", help_heading = "Network")]
+    broker: Vec<String>,
+    /// Also trust the CA certificates in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = "Network")]
+    ca_cert: Vec<PathBuf>,
+    /// Requests, tunnels and forwarded connections in all [default: 100000]
+    #[arg(long, value_name = "N", help_heading = "Network")]
+    max_requests: Option<u64>,
+    /// Connections open at once [default: 1024]
+    #[arg(long, value_name = "N", help_heading = "Network")]
+    max_connections: Option<NonZeroU64>,
+    /// The body of a brokered or plain HTTP request [default: 256M]
+    #[arg(long, value_name = "BYTES", value_parser = bytes, help_heading = "Network")]
+    max_body: Option<u64>,
+    /// Bytes sent and received in all
+    #[arg(long, value_name = "BYTES", value_parser = bytes, help_heading = "Network")]
+    max_network_bytes: Option<u64>,
+
     /// Kill every process after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Limits")]
     timeout: Option<Seconds>,
@@ -143,6 +172,7 @@ impl Exec {
             ("--read", &self.read, &mut policy.read),
             ("--write", &self.write, &mut policy.write),
             ("--deny", &self.deny, &mut policy.deny),
+            ("--ca-cert", &self.ca_cert, &mut policy.network.certificates),
         ];
         for (flag, paths, rules) in lists {
             let place = |path: &PathBuf| Place {
@@ -167,6 +197,7 @@ impl Exec {
         for name in &self.allow_syscall {
             policy.syscalls.allow(Origin::Flag("--allow-syscall").rule(name.clone()))?;
         }
+        self.add_network(&mut policy.network)?;
         policy.digests.extend(self.sha256.map(|digest| Origin::Flag("--sha256").rule(digest)));
         policy.set_limits(Limits {
             timeout_s: self.timeout,
@@ -177,8 +208,33 @@ impl Exec {
             max_open_files: self.max_open_files,
             max_processes: self.max_processes,
             max_private_bytes: self.max_private,
+            max_requests: self.max_requests,
+            max_connections: self.max_connections,
+            max_body_bytes: self.max_body,
+            max_network_bytes: self.max_network_bytes,
         });
         Ok(policy)
+    }
+
+    fn add_network(&self, network: &mut Network) -> Result<(), policy::Error> {
+        for host in &self.allow_host {
+            network.allow_host(Origin::Flag("--allow-host").rule(host.clone()))?;
+        }
+        for (name, address) in
+            self.resolve.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+        {
+            network.pin_address(name, Origin::Flag("--resolve").rule(address.into()))?;
+        }
+        for text in &self.broker {
+            let (name, origin) = text
+                .split_once('=')
+                .map_or((&**text, None), |(name, origin)| (name, Some(origin.into())));
+            network.use_route(name.into(), Origin::Flag("--broker").rule(origin))?;
+        }
+        network.forward.extend(
+            self.forward_port.iter().map(|&port| Origin::Flag("--forward-port").rule(port)),
+        );
+        Ok(())
     }
 }
 

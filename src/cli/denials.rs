@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use super::print::quoted;
+use crate::egress::{self, Summary};
 use crate::observe::{Access, Denial, Remedy, Subject};
 use crate::report;
 
 /// Programs probe many system paths that they do without. The report has them all.
 const MAX_SYSTEM_PATHS: usize = 15;
+const MAX_HOSTS: usize = 20;
 
 pub fn for_report(denial: &Denial) -> report::Denial {
     let (path, syscall) = match &denial.subject {
@@ -16,7 +18,13 @@ pub fn for_report(denial: &Denial) -> report::Denial {
         }
         Subject::Syscall(name) => (None, Some(*name)),
     };
-    report::Denial { access: denial.access, path, syscall, fix: fix(&denial.remedy) }
+    report::Denial {
+        access: denial.access,
+        path,
+        syscall,
+        network: None,
+        fix: Some(fix(&denial.remedy)),
+    }
 }
 
 pub fn lines(denials: &[Denial], incomplete: bool) -> Vec<String> {
@@ -34,7 +42,8 @@ pub fn lines(denials: &[Denial], incomplete: bool) -> Vec<String> {
     for (heading, group, most) in groups.into_iter().filter(|(_, group, _)| !group.is_empty()) {
         lines.push(heading.into());
         for denial in group.iter().take(most) {
-            let report::Denial { access, path, syscall, fix } = for_report(denial);
+            let report::Denial { access, path, syscall, .. } = for_report(denial);
+            let fix = fix(&denial.remedy);
             lines.push(format!(
                 "  {:<7} {}: {fix}",
                 verb(access),
@@ -49,6 +58,19 @@ pub fn lines(denials: &[Denial], incomplete: bool) -> Vec<String> {
         lines.push("more paths failed than could be kept, so the list is incomplete".into());
     }
     lines
+}
+
+pub fn network_lines(summary: &Summary) -> Vec<String> {
+    let line = |(egress::Denial { host, reason }, count): (&egress::Denial, &u64)| {
+        let times = if *count > 1 { format!(" ({count} times)") } else { String::new() };
+        format!(
+            "{host}: {reason}{times}{}",
+            reason.fix().map_or(String::new(), |fix| format!("; to allow it: {fix}"))
+        )
+    };
+    let more = summary.denials.len().saturating_sub(MAX_HOSTS);
+    let more = (more > 0).then(|| format!("and {more} more, which --report lists"));
+    summary.denials.iter().take(MAX_HOSTS).map(line).chain(more).collect()
 }
 
 fn verb(access: Access) -> &'static str {

@@ -1,7 +1,7 @@
 //! `safe-cli exec`.
 
 use std::io::{IsTerminal, stderr};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::unistd::{getpid, getsid};
@@ -10,11 +10,12 @@ use super::args::Exec;
 use super::denials;
 use super::print::{quoted, say_all};
 use super::refusal::Refusal;
+use crate::egress::Gateway;
 use crate::host::{self, Caller};
 use crate::launcher::{self, Ending, Outcome, Sandbox};
 use crate::observe::{self, Tracer};
 use crate::policy::Origin;
-use crate::report::{Destination, REFUSED, Report};
+use crate::report::{self, Destination, REFUSED, Report};
 use crate::resolve::{self, Prepared, Request};
 
 struct Run {
@@ -78,13 +79,20 @@ impl Run {
 
         let (policy, command, cwd, keep_fds) =
             (policy?, args.command.clone(), args.cwd.clone(), args.keep_fd.clone());
-        let prepared =
+        let mut prepared =
             resolve::prepare(caller, &policy, Request { command, cwd, keep_fds, host_outputs })?;
+        let (mut config, mut gateway) = (prepared.egress.take(), None);
+        let enforced = config.as_ref().map(report::Ways::of);
+        let mut serve = |listeners| {
+            gateway = config.take().map(|config| Gateway::start(config, listeners)).transpose()?;
+            Ok(())
+        };
         let mut tracer = None;
         let mut attach = |init| {
             Tracer::attach(init, prepared.syscalls.clone()).map(|attached| tracer = Some(attached))
         };
-        let outcome = sandbox?.run(&prepared.plan, args.explain_denials.then_some(&mut attach));
+        let outcome =
+            sandbox?.run(&prepared.plan, args.explain_denials.then_some(&mut attach), &mut serve);
         let blocked = self.check_guards(&prepared);
         let outcome = *self.outcome.insert(outcome?);
         let exited = matches!(outcome.ending, Ending::Finished(status) if status.code().is_some());
@@ -98,10 +106,28 @@ impl Run {
             (report.denials_observed, report.denials) =
                 (true, found.iter().map(denials::for_report).collect());
         }
-        if self.args.explain_denials || stderr().is_terminal() {
+        let for_a_person = self.args.explain_denials || stderr().is_terminal();
+        if let Some((gateway, enforced)) = gateway.zip(enforced) {
+            let summary =
+                gateway.finish(if exited { self.grace(&prepared) } else { Duration::ZERO });
+            self.notes
+                .extend(denials::network_lines(&summary).into_iter().filter(|_| for_a_person));
+            report.add_network(enforced, summary);
+        }
+        if for_a_person {
             self.notes.extend(self.hint(&prepared, report.exit_code));
         }
         Ok(report)
+    }
+
+    /// How long what the command sent last may take to leave.
+    fn grace(&self, prepared: &Prepared) -> Duration {
+        let left = prepared
+            .plan
+            .limits
+            .timeout
+            .map(|timeout| timeout.saturating_sub(self.started.elapsed()));
+        left.unwrap_or(Duration::MAX).min(Duration::from_secs(5))
     }
 
     /// Tells a person why the command saw nothing where it started.

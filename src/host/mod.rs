@@ -129,3 +129,14 @@ pub fn describe(error: &io::Error) -> String {
         .raw_os_error()
         .map_or_else(|| error.to_string(), |code| nix::Error::from_raw(code).desc().into())
 }
+
+/// The system's CA certificates as PEM, from where Debian, Red Hat, SUSE or Alpine keeps them.
+pub fn system_certificates() -> Vec<u8> {
+    let bundles = [
+        "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem",
+        "/etc/ssl/cert.pem",
+    ];
+    bundles.into_iter().find_map(|path| read_settings(Path::new(path)).ok()).unwrap_or_default()
+}

@@ -34,6 +34,9 @@ pub(super) fn start(
     };
     let (program, args, env) = strings().during(Layer::Process, "passing the arguments")?;
 
+    let without_landlock = hooks::without("landlock");
+    // Init was forked before any key was read, so this is its only copy of one.
+    sys::wipe_environment();
     let become_command = || -> Result<Infallible, Error> {
         // With its parent in another group of the same session, the job can be stopped.
         setpgid(Pid::from_raw(0), Pid::from_raw(0))
@@ -47,7 +50,7 @@ pub(super) fn start(
         SigSet::empty().thread_set_mask().during(Layer::Process, "unblocking signals")?;
         cores.restore().during(Layer::Process, "restoring the CPU affinity")?;
         set_limits(&plan.limits).during(Layer::Limits, "setting the resource limits")?;
-        if !hooks::without("landlock") {
+        if !without_landlock {
             sys::enforce_landlock(&ruleset)
                 .during(Layer::Landlock, "enforcing the Landlock rules")?;
         }

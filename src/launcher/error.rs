@@ -32,6 +32,7 @@ pub enum Layer {
     Seccomp,
     Limits,
     Streams,
+    Egress,
     Execute,
 }
 

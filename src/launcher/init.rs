@@ -21,7 +21,8 @@ use super::cores::Cores;
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
 use super::message::{Channel, Message};
-use super::network::Network;
+use super::network::{self, Network};
+use super::root::Parts;
 use super::streams::Inside;
 use super::{Usage, command, root};
 use crate::plan::{HOSTNAME, Plan};
@@ -50,6 +51,7 @@ pub(super) fn run(ids: (Uid, Gid), cores: Cores, mut streams: Inside, channel: C
 
 struct Prepared {
     root: OwnedFd,
+    parts: Parts,
     network: Network,
 }
 
@@ -76,13 +78,14 @@ fn prepare(ids: (Uid, Gid), streams: &Inside) -> Result<Prepared, Error> {
     sys::drop_bounding_set()
         .and_then(|()| prctl::set_no_new_privs())
         .during(Layer::Capabilities, "bounding privileges")?;
-    Ok(Prepared { root: root::create_empty()?, network: Network::begin()? })
+    let root = root::create_empty()?;
+    Ok(Prepared { parts: Parts::new(&root)?, network: Network::begin()?, root })
 }
 
 /// Builds the Plan's root, gives up every privilege, and starts the command.
 fn commit(
     plan: &Plan,
-    Prepared { root, network }: Prepared,
+    Prepared { root, parts, network }: Prepared,
     cores: Cores,
     streams: &mut Inside,
     channel: &Channel,
@@ -90,11 +93,12 @@ fn commit(
     let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
         .during(Layer::Landlock, "creating a Landlock ruleset")?;
     let callers_mask = umask(Mode::empty());
-    root::fill(&root, plan, &mut rules)?;
+    root::fill(&root, parts, plan, &mut rules)?;
     umask(callers_mask);
     streams.reopen_input(&root, plan)?;
     root::enter(root)?;
     network.enter(plan.loopback)?;
+    network::hand_out_listeners(&plan.listen, channel)?;
     streams.grant_reopening(plan, &mut rules).during(Layer::Landlock, "granting open files")?;
     let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
     let pty = streams.open_pty(channel).during(Layer::Streams, "opening a terminal")?;
@@ -103,7 +107,7 @@ fn commit(
         [&[0, 1, 2, channel.socket.as_raw_fd(), ruleset.as_raw_fd()], &plan.keep_fds[..]].concat();
     keep.extend(streams.descriptors().chain(pty.iter().map(AsRawFd::as_raw_fd)));
     sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
-    // Init's memory is a copy of the caller's environment, and must be closed to the command.
+    // Init's memory is a copy of the caller's command line, and must be closed to the command.
     prctl::set_dumpable(false)
         .and_then(|()| sys::drop_capabilities())
         .during(Layer::Process, "dropping privileges")?;

@@ -25,6 +25,8 @@ pub(super) enum Message<'a> {
     /// Whether the user's terminal would need restoring if the supervisor died now.
     TerminalChanged(bool),
     // To the supervisor.
+    /// Comes with a socket for each address of the Plan.
+    Listeners,
     /// Comes with the master.
     Pty,
     /// With the count of SIGCONTs passed on so far. If another is on its way, this is stale.

@@ -25,6 +25,7 @@ pub use init::map_user;
 pub use landlock::{Rules, usable_abi};
 
 use std::borrow::Cow;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -87,6 +88,9 @@ pub struct Usage {
 /// Called with init's pid before the command exists.
 pub type Observer<'a> = &'a mut dyn FnMut(Pid) -> nix::Result<()>;
 
+/// Called with the Plan's listening sockets, if it has any.
+pub type Server<'a> = &'a mut dyn FnMut(Vec<OwnedFd>) -> std::io::Result<()>;
+
 /// New namespaces, with an init that waits for its Plan.
 ///
 /// A sandbox owns the process that makes it. It needs to be the only thread, it uses the standard
@@ -120,7 +124,12 @@ impl Sandbox {
     }
 
     /// Runs the Plan, and returns once its every process is dead.
-    pub fn run(self, plan: &Plan, observer: Option<Observer>) -> Result<Outcome, Error> {
+    pub fn run(
+        self,
+        plan: &Plan,
+        observer: Option<Observer>,
+        server: Server,
+    ) -> Result<Outcome, Error> {
         let Self { init, channel, streams, cores } = self;
         cores.bring_here(init.0);
         let signals = supervisor::catch_signals().during(Layer::Process, "catching signals")?;
@@ -128,7 +137,7 @@ impl Sandbox {
             .map_or(Ok(()), |attach| attach(init.0))
             .during(Layer::Process, "tracing the command")?;
         channel.send(Message::Run(Box::new(Cow::Borrowed(plan))));
-        supervisor::supervise(&plan.limits, channel, signals, streams)
+        supervisor::supervise(&plan.limits, channel, signals, streams, server)
     }
 }
 

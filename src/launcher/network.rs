@@ -1,11 +1,14 @@
 //! The network namespace. It is the slowest to make, so a thread does that while init mounts.
 
-use std::os::fd::OwnedFd;
+use std::net::SocketAddrV4;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::thread::{self, JoinHandle};
 
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrIn};
 
 use super::error::{Context, Error, Layer};
+use super::message::{Channel, Message};
 use crate::sys;
 
 pub(super) struct Network(JoinHandle<Result<OwnedFd, Error>>);
@@ -28,4 +31,33 @@ impl Network {
             .and_then(|()| if loopback { Ok(()) } else { sys::set_loopback(false) })
             .during(Layer::Capabilities, "entering the network namespace")
     }
+}
+
+/// A socket stays in the namespace that it was made in, so the supervisor accepts from inside.
+pub(super) fn hand_out_listeners(
+    addresses: &[SocketAddrV4],
+    channel: &Channel,
+) -> Result<(), Error> {
+    let listen = |&address: &SocketAddrV4| {
+        let listener = socket::socket(
+            AddressFamily::Inet,
+            SockType::Stream,
+            SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
+            None,
+        )?;
+        socket::bind(listener.as_raw_fd(), &SockaddrIn::from(address))?;
+        socket::listen(&listener, Backlog::MAXCONN).and(Ok(listener))
+    };
+    let listeners = addresses
+        .iter()
+        .map(listen)
+        .collect::<nix::Result<Vec<_>>>()
+        .during(Layer::Egress, "listening")?;
+    if !listeners.is_empty() {
+        channel.send_with(
+            Message::Listeners,
+            &listeners.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(),
+        );
+    }
+    Ok(())
 }

@@ -24,6 +24,25 @@ const MASK: &str = ".mask";
 const STAND_IN: &str = ".stand-in";
 const HELD: &str = ".held";
 
+/// What nearly every Plan has, made while it is awaited.
+pub(super) struct Parts {
+    mask: OwnedFd,
+    proc: Option<nix::Result<OwnedFd>>,
+    terminals: Option<nix::Result<OwnedFd>>,
+}
+
+impl Parts {
+    pub fn new(root: &OwnedFd) -> Result<Self, Error> {
+        // Hides init, whose command line is the caller's.
+        let proc = sys::new_mount(c"proc", &[(c"hidepid", "ptraceable")], INERT);
+        let options = [(c"ptmxmode", "666"), (c"mode", "600"), (c"max", "256")];
+        let terminals = sys::new_mount(c"devpts", &options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+        let mask = create(root, Path::new(MASK), &Kind::Mask(Mask::File))
+            .during(Layer::Mounts, "making a mask")?;
+        Ok(Self { mask, proc: Some(proc), terminals: Some(terminals) })
+    }
+}
+
 /// An empty root. Stacked on the old one it hides nothing: absolute paths still start beneath it.
 pub(super) fn create_empty() -> Result<OwnedFd, Error> {
     // What the host mounts later must not appear inside, where nothing would make it read-only.
@@ -35,13 +54,16 @@ pub(super) fn create_empty() -> Result<OwnedFd, Error> {
 }
 
 /// Places the nodes, and grants each in `rules` by the very descriptor that was mounted.
-pub(super) fn fill(root: &OwnedFd, plan: &Plan, rules: &mut Rules) -> Result<(), Error> {
+pub(super) fn fill(
+    root: &OwnedFd,
+    mut parts: Parts,
+    plan: &Plan,
+    rules: &mut Rules,
+) -> Result<(), Error> {
     if hooks::without("mounts") {
         return grant_in_place(plan, rules);
     }
     rules.grant(root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
-    let mask = create(root, Path::new(MASK), &Kind::Mask(Mask::File))
-        .during(Layer::Mounts, "making a mask")?;
     let mut to_seal = Vec::new();
     let is_view = |node: &&Node| matches!(node.kind, Kind::View(_));
     for node in
@@ -49,12 +71,14 @@ pub(super) fn fill(root: &OwnedFd, plan: &Plan, rules: &mut Rules) -> Result<(),
     {
         let layer =
             if matches!(node.kind, Kind::Proc { .. }) { Layer::Proc } else { Layer::Mounts };
-        if let Some(placed) = place(plan, root, &mask, node).on(layer, "mounting", &node.path)? {
+        if let Some(placed) =
+            place(plan, root, &mut parts, node).on(layer, "mounting", &node.path)?
+        {
             rules.grant(&placed, &node.kind).on(Layer::Landlock, "granting", &node.path)?;
             to_seal.extend((node.kind == Kind::Empty).then_some(placed));
         }
     }
-    drop(mask);
+    drop(parts);
     unlinkat(root, MASK, UnlinkatFlags::NoRemoveDir).during(Layer::Mounts, "making a mask")?;
     hold(root, &plan.held)?;
     let seal = |mount| sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false);
@@ -90,7 +114,12 @@ pub(super) fn enter(root: OwnedFd) -> Result<(), Error> {
         .during(Layer::Mounts, "entering the new root")
 }
 
-fn place(plan: &Plan, root: &OwnedFd, mask: &OwnedFd, node: &Node) -> nix::Result<Option<OwnedFd>> {
+fn place(
+    plan: &Plan,
+    root: &OwnedFd,
+    parts: &mut Parts,
+    node: &Node,
+) -> nix::Result<Option<OwnedFd>> {
     let path = node.path.strip_prefix("/").map_err(|_| Errno::EINVAL)?;
     let directory_mode = Mode::from_bits_truncate(0o755);
     let (mount, directory) = match &node.kind {
@@ -103,16 +132,15 @@ fn place(plan: &Plan, root: &OwnedFd, mask: &OwnedFd, node: &Node) -> nix::Resul
         Kind::Private { execute } => (private(plan.limits.private_bytes, *execute)?, true),
         Kind::Empty => (tmpfs("755", INERT)?, true),
         Kind::Proc { writable } => {
-            // Hides init, whose command line is the caller's.
-            let hide = [(c"hidepid", "ptraceable")];
-            (sys::new_mount(c"proc", &hide, INERT | unless(*writable, MOUNT_ATTR_RDONLY))?, true)
+            let proc = parts.proc.take().unwrap_or(Err(Errno::EEXIST))?;
+            if !writable {
+                sys::restrict_mount(&proc, MOUNT_ATTR_RDONLY, false)?;
+            }
+            (proc, true)
         }
-        Kind::Terminals => {
-            let options = [(c"ptmxmode", "666"), (c"mode", "600"), (c"max", "256")];
-            (sys::new_mount(c"devpts", &options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)?, true)
-        }
+        Kind::Terminals => (parts.terminals.take().unwrap_or(Err(Errno::EEXIST))?, true),
         Kind::Mask(Mask::Directory) => (tmpfs("0", INERT | MOUNT_ATTR_RDONLY)?, true),
-        Kind::Mask(Mask::File) => (read_only(mask)?, false),
+        Kind::Mask(Mask::File) => (read_only(&parts.mask)?, false),
         Kind::File(_) | Kind::Mask(_) => {
             (read_only(create(root, Path::new(STAND_IN), &node.kind)?)?, false)
         }

@@ -22,7 +22,7 @@ use super::message::{Channel, Message};
 use super::relay::Relay;
 use super::streams::Outside;
 use super::terminal::Terminal;
-use super::{Ending, Outcome, Stream, Usage};
+use super::{Ending, Outcome, Server, Stream, Usage};
 use crate::plan::Limits;
 use crate::sys;
 
@@ -60,6 +60,7 @@ pub(super) fn supervise(
     channel: Channel,
     signals: SignalFd,
     mut streams: Outside,
+    server: Server,
 ) -> Result<Outcome, Error> {
     streams.cap(limits);
     let mut run = Run {
@@ -75,7 +76,7 @@ pub(super) fn supervise(
     };
     let _alarm =
         limits.timeout.map(wake_after).transpose().during(Layer::Limits, "setting the deadline")?;
-    run.watch().map(|()| run.outcome())
+    run.watch(server).map(|()| run.outcome())
 }
 
 /// SIGCONT reaches even a supervisor that has been stopped. It repeats, as a stop discards one.
@@ -91,7 +92,7 @@ fn wake_after(timeout: Duration) -> nix::Result<Timer> {
 }
 
 impl Run {
-    fn watch(&mut self) -> Result<(), Error> {
+    fn watch(&mut self, server: Server) -> Result<(), Error> {
         loop {
             let failure = self.relays().find_map(Relay::failure);
             if let (Some(failure), None) = (failure, self.cut_short) {
@@ -113,7 +114,7 @@ impl Run {
                 None => None,
             };
             match self.turn(next.map(|next| next - now)).errno() {
-                Ok(true) => self.hear_init()?,
+                Ok(true) => self.hear_init(server)?,
                 Ok(false) => {}
                 // The command may have started, so this is no refusal.
                 Err(cause) => {
@@ -162,9 +163,12 @@ impl Run {
         Ok(!events[2].is_empty())
     }
 
-    fn hear_init(&mut self) -> Result<(), Error> {
+    fn hear_init(&mut self, server: Server) -> Result<(), Error> {
         let (message, passed) = self.channel.receive().unzip();
         match (message, &mut self.streams.terminal) {
+            (Some(Message::Listeners), _) => {
+                server(passed.unwrap_or_default()).during(Layer::Egress, "starting the proxy")?
+            }
             (Some(Message::Pty), Some(terminal)) => {
                 let master = passed.and_then(|mut passed| passed.pop()).ok_or(Errno::EMFILE.into());
                 master

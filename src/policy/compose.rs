@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::format::{self, Document, Entry, Execute, Limits, Scope};
+use super::entry::Short;
+use super::format::{self, Document, Entry, Execute, Limits, Located, PortEntry, Scope};
+use super::network::Network;
 use super::source::Source;
 use super::variables::Variables;
 use super::{Error, Origin, PathRule, Place, Policy, Rule, Variable};
@@ -127,12 +129,7 @@ impl Layer<'_> {
             Some(Execute::Scope(Scope::Granted)) | None => {}
         }
 
-        policy.loopback |= network.loopback;
-        if let Some(host) = network.allow.first() {
-            let problem =
-                "this release cannot let a command reach a host; remove \"network.allow\"";
-            return Err(self.at(host.line).error(problem));
-        }
+        self.network(network, &mut policy.network)?;
         self.names(syscalls.allow).try_for_each(|rule| policy.syscalls.allow(rule))?;
         self.names(syscalls.deny).try_for_each(|rule| policy.syscalls.deny(rule))?;
 
@@ -173,6 +170,32 @@ impl Layer<'_> {
         }
         policy.command = Some(Rule { value: path, why: command.why, origin });
         Ok(())
+    }
+
+    fn network(&self, new: format::Network, network: &mut Network) -> Result<(), Error> {
+        network.loopback |= new.loopback;
+        network.certificates.extend(self.paths(new.ca)?);
+        for Located { line, value: Short(format::Host { host, why }) } in new.allow {
+            network.allow_host(Rule { value: host, why, origin: self.at(line) })?;
+        }
+        for (name, Located { line, value: Short(format::Value { value, why }) }) in new.resolve.0 {
+            network.pin_address(&name, Rule { value, why, origin: self.at(line) })?;
+        }
+        network.forward.extend(new.forward.into_iter().map(
+            |Located { line, value }| match value {
+                PortEntry::Number(port) => self.at(line).rule(port),
+                PortEntry::Object(format::Port { port, why }) => {
+                    Rule { value: port, why, origin: self.at(line) }
+                }
+            },
+        ));
+        for Located { line, value: Short(format::Brokered { name, origin, why }) } in new.broker {
+            network.use_route(name, Rule { value: origin, why, origin: self.at(line) })?;
+        }
+        new.routes
+            .0
+            .into_iter()
+            .try_for_each(|(name, route)| network.declare(name, route.value, &self.at(route.line)))
     }
 
     fn paths(&self, entries: Vec<Entry<format::Path>>) -> Result<Vec<PathRule>, Error> {
@@ -218,6 +241,10 @@ impl Policy {
             max_open_files: new.max_open_files.or(old.max_open_files),
             max_processes: new.max_processes.or(old.max_processes),
             max_private_bytes: new.max_private_bytes.or(old.max_private_bytes),
+            max_requests: new.max_requests.or(old.max_requests),
+            max_connections: new.max_connections.or(old.max_connections),
+            max_body_bytes: new.max_body_bytes.or(old.max_body_bytes),
+            max_network_bytes: new.max_network_bytes.or(old.max_network_bytes),
         };
     }
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 
-use super::format::{Execute, Scope};
+use super::format::{Execute, PortEntry, Scope};
 
 #[derive(Debug)]
 pub struct Located<T> {
@@ -85,6 +85,22 @@ impl<'de> Visitor<'de> for Expect<Execute> {
     }
 }
 
+impl<'de> Visitor<'de> for Expect<PortEntry> {
+    type Value = PortEntry;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a port number, or an object")
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<PortEntry, E> {
+        Deserialize::deserialize(number.into_deserializer()).map(PortEntry::Number)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, object: A) -> Result<PortEntry, A::Error> {
+        Deserialize::deserialize(MapAccessDeserializer::new(object)).map(PortEntry::Object)
+    }
+}
+
 macro_rules! deserialize_by_visitor {
     ($($type:ident $(<$parameter:ident>)?),*) => {$(
         impl<'de $(, $parameter)?> Deserialize<'de> for $type $(<$parameter>)?
@@ -98,7 +114,7 @@ macro_rules! deserialize_by_visitor {
     )*};
 }
 
-deserialize_by_visitor!(Short<T>, Table<T>, Execute);
+deserialize_by_visitor!(Short<T>, Table<T>, Execute, PortEntry);
 
 impl<T: JsonSchema> JsonSchema for Located<T> {
     fn inline_schema() -> bool {

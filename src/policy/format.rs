@@ -1,7 +1,7 @@
 //! Version 1 of the policy file. The comments here are the descriptions in its JSON Schema.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU16, NonZeroU64};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -98,8 +98,72 @@ pub enum Scope {
 pub struct Network {
     /// A loopback of the sandbox's own, which does not reach the host's.
     pub loopback: bool,
-    /// Hosts that may be reached. This release has no egress, and refuses a list that is not empty.
+    /// Hosts that may be reached through the proxy: NAME, *.NAME or an address, on port 443 unless
+    /// ":PORT" follows.
     pub allow: Vec<Entry<Host>>,
+    /// The address to use for a name, which may then be a private one.
+    #[schemars(with = "BTreeMap<String, Entry<Value>>")]
+    pub resolve: Table<Entry<Value>>,
+    /// Ports of the host's 127.0.0.1 that appear at the same address inside.
+    pub forward: Vec<Located<PortEntry>>,
+    /// PEM files of CA certificates to trust besides the system's.
+    pub ca: Vec<Entry<Path>>,
+    /// The routes whose keys the broker adds: "anthropic", "openai", "gemini", or one of "routes".
+    pub broker: Vec<Entry<Brokered>>,
+    /// Routes that "broker" can name.
+    #[schemars(with = "BTreeMap<String, Route>")]
+    pub routes: Table<Located<Route>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a route, as an object")]
+pub struct Route {
+    /// Where requests go: https://HOST[:PORT][/PREFIX], or http:// on the loopback.
+    pub origin: String,
+    /// The variable that has the key outside, and a placeholder inside.
+    pub key_env: String,
+    /// The header that carries the key.
+    pub header: String,
+    /// A word before the key in that header, such as "Bearer".
+    #[serde(default)]
+    pub scheme: String,
+    /// The variable that tells clients inside where the broker is.
+    pub base_url_env: String,
+    /// What those clients expect at the end of their base URL, such as "/v1".
+    #[serde(default)]
+    pub base_path: String,
+    /// "METHOD /PATH". "*" stands for part of a segment, and a final "/**" for any segments.
+    pub requests: Vec<String>,
+    pub why: Option<String>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Brokered {
+    pub name: String,
+    /// In place of the route's own.
+    pub origin: Option<String>,
+    pub why: Option<String>,
+}
+
+impl From<String> for Brokered {
+    fn from(name: String) -> Self {
+        Self { name, origin: None, why: None }
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Port {
+    pub port: NonZeroU16,
+    pub why: Option<String>,
+}
+
+#[derive(Debug, JsonSchema)]
+#[schemars(untagged)]
+pub enum PortEntry {
+    Number(NonZeroU16),
+    Object(Port),
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -148,6 +212,14 @@ pub struct Limits {
     pub max_processes: Option<NonZeroU64>,
     /// The size of each private directory.
     pub max_private_bytes: Option<NonZeroU64>,
+    /// HTTP requests, tunnels and forwarded connections in the whole run.
+    pub max_requests: Option<u64>,
+    /// Connections to the proxy, the broker and forwarded ports that are open at once.
+    pub max_connections: Option<NonZeroU64>,
+    /// The body of each brokered or plain HTTP request.
+    pub max_body_bytes: Option<u64>,
+    /// Bytes sent and received in the whole run.
+    pub max_network_bytes: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]

@@ -1,9 +1,12 @@
 //! Policies: their format, and how files and flags compose into one.
 
+pub mod address;
 mod compose;
 mod entry;
 pub mod format;
+pub mod network;
 mod parse;
+pub mod route;
 mod source;
 pub mod syscalls;
 mod variables;
@@ -32,7 +35,7 @@ pub struct Policy {
     pub programs: Vec<Rule<String>>,
     /// What may run besides the command. `None` for whatever is granted.
     pub execute: Option<Vec<PathRule>>,
-    pub loopback: bool,
+    pub network: network::Network,
     pub syscalls: syscalls::Selection,
     /// In order; the last one for a name wins.
     pub env: Vec<Rule<Variable>>,

@@ -84,6 +84,7 @@ impl de::Error for Problem {
         let expected = match &*expected.to_string() {
             "u8" | "u64" => "a whole number, 0 or more".into(),
             "a nonzero u64" => "a whole number above 0".into(),
+            "a nonzero u16" => "a port from 1 to 65535".into(),
             "f64" => "a number".into(),
             "a sequence" => "a list in [ ]".into(),
             other => other.to_owned(),

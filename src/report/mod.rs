@@ -1,8 +1,10 @@
 //! The report of a run: what happened, and what was enforced.
 
 mod file;
+mod network;
 
 pub use file::Destination;
+pub use network::Ways;
 
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
@@ -35,11 +37,12 @@ pub struct Report {
     streams_joined: bool,
     duration_s: f64,
     usage: Usage,
-    /// Unless this is set, an empty list does not mean that nothing was denied.
+    /// Whether `denials` has paths and system calls. It always has those of the network.
     pub denials_observed: bool,
     pub denials: Vec<Denial>,
     /// Files that the command made for git on the host to obey, under their new names.
     pub blocked: Vec<String>,
+    network: Option<network::Traffic>,
     enforced: Enforced,
 }
 
@@ -57,7 +60,9 @@ pub struct Denial {
     pub path: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub syscall: Option<&'static str>,
-    pub fix: String,
+    #[serde(flatten)]
+    pub network: Option<network::Refused>,
+    pub fix: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -68,6 +73,7 @@ struct Enforced {
     seccomp: bool,
     limits: serde_json::Map<String, serde_json::Value>,
     pin: Option<Pin>,
+    network: Option<Ways>,
 }
 
 #[derive(Serialize)]
@@ -94,6 +100,7 @@ impl Report {
             denials_observed: false,
             denials: Vec::new(),
             blocked: Vec::new(),
+            network: None,
             enforced: Enforced::default(),
         }
     }
@@ -177,6 +184,7 @@ impl Enforced {
                 .map(|(name, _)| name)
                 .collect(),
             seccomp: true,
+            network: None,
             limits: counts.chain(timeout).collect(),
             pin: pin.map(|(digest, coverage)| Pin {
                 sha256: digest.to_string(),

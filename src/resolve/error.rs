@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::binary::{self, Digest};
 use crate::launcher;
-use crate::policy::Origin;
+use crate::policy::{self, Origin};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -13,6 +13,8 @@ pub enum Error {
     Binary(#[from] binary::Error),
     #[error(transparent)]
     Launcher(#[from] launcher::Error),
+    #[error(transparent)]
+    Policy(#[from] policy::Error),
 
     #[error("{origin}: {} does not exist; create it, or drop the grant (a policy can mark it \"optional\")", path.display())]
     Absent { origin: Origin, path: PathBuf },
@@ -41,6 +43,17 @@ pub enum Error {
 
     #[error("git could commit the mask of a denied file, unless {} exists and is read-only; create it, and do not grant it by name", .0.display())]
     UnguardedMask(PathBuf),
+
+    #[error(
+        "{0} is not of the form http://[USER:PASSWORD@]HOST[:PORT]; set it so, or unset it to connect directly"
+    )]
+    UpstreamProxy(String),
+    #[error(
+        "the key in {variable} would also reach the command, in {place}; leave that out, as the broker adds the key"
+    )]
+    KeyExposed { variable: String, place: String },
+    #[error("there can be {0} forwarded ports and routes together; use fewer")]
+    TooManyListeners(usize),
 
     #[error("no command was given; put one after --")]
     NoCommand,

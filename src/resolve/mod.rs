@@ -7,6 +7,7 @@ mod error;
 mod furnish;
 mod git;
 mod grants;
+mod network;
 mod tree;
 
 pub use error::Error;
@@ -29,7 +30,7 @@ use crate::host::{Caller, Resolved};
 use crate::plan::{Limits, Plan};
 use crate::policy::Policy;
 use crate::policy::syscalls::{self, Arch, Conditions, Table};
-use crate::{launcher, sys};
+use crate::{egress, launcher, sys};
 
 const DEFAULT_PRIVATE_BYTES: u64 = 1 << 30;
 /// From this ABI on, Landlock governs connecting to named Unix sockets.
@@ -55,6 +56,8 @@ pub struct Prepared {
     /// The directory that the command was to start in, if the policy does not grant it.
     pub ungranted_cwd: Option<PathBuf>,
     pub guards: Vec<Guard>,
+    /// What is to serve the Plan's listening sockets.
+    pub egress: Option<egress::Config>,
 }
 
 pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Prepared, Error> {
@@ -74,6 +77,8 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     let command = command::add(caller, policy, request.command, &mut env, &mut tree)?;
     denies.spare(&command.program)?;
 
+    let egress = network::add(caller, policy, &command.args, &mut env, &mut tree)?;
+    let (listen, egress) = egress.map(|egress| (egress.listen, egress.config)).unzip();
     furnish::add(caller, &mut tree);
     let (cwd, ungranted_cwd) = furnish::working_directory(caller, request.cwd, &denies, &mut tree)?;
     let masked = denies.apply(caller, &mut tree);
@@ -101,12 +106,13 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         env: env.into_iter().collect(),
         cwd,
         keep_fds: request.keep_fds,
-        loopback: policy.loopback,
+        loopback: policy.network.loopback || egress.is_some(),
+        listen: listen.unwrap_or_default(),
         landlock_abi,
         filter: syscalls::compile(&syscalls),
         limits: limits(policy),
     };
-    Ok(Prepared { plan, tree, syscalls, pin: command.pin, ungranted_cwd, guards })
+    Ok(Prepared { plan, tree, syscalls, pin: command.pin, ungranted_cwd, guards, egress })
 }
 
 /// Refuses a policy that this host cannot hold, or under which nothing could run.

@@ -40,9 +40,9 @@ pub fn inherited(fd: RawFd) -> nix::Result<OwnedFd> {
     unsafe { adopt(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)) }
 }
 
-/// Receives bytes, and up to two descriptors with them.
+/// Receives bytes, and the descriptors that come with them.
 pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
-    let (mut parts, mut space) = ([IoSliceMut::new(buffer)], nix::cmsg_space!([RawFd; 2]));
+    let (mut parts, mut space) = ([IoSliceMut::new(buffer)], nix::cmsg_space!([RawFd; 253]));
     let (fd, flags) = (socket.as_fd().as_raw_fd(), MsgFlags::MSG_CMSG_CLOEXEC);
     let message = recvmsg::<()>(fd, &mut parts, Some(&mut space), flags)?;
     let passed = match message.cmsgs()?.next() {

@@ -117,3 +117,34 @@ pub fn settle_in() -> std::io::Result<()> {
         Ok(())
     })
 }
+
+/// Overwrites our environment, where keys are. Only for init, once it has one thread.
+pub fn wipe_environment() {
+    unsafe extern "C" {
+        static mut environ: *mut *mut c_char;
+    }
+    assert_eq!(std::process::id(), 1);
+    // SAFETY: `environ` is a null-ended array of writable C strings, to which `std` keeps no reference.
+    unsafe {
+        let mut entry = environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            (*entry).write_bytes(0, libc::strlen(*entry));
+            entry = entry.add(1);
+        }
+    }
+}
+
+/// Keeps a static glibc from loading the host's NSS modules, which need not match it.
+pub fn use_built_in_resolver() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        ONCE.call_once(|| {
+            // SAFETY: both are C strings, and no lookup starts before this has run.
+            unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+        });
+    }
+}

@@ -26,7 +26,11 @@ fn a_bad_policy_is_refused_with_its_line_and_the_nearest_valid_name() {
         (r#""limits": {"max_stdout_bytes": -1}"#, "whole number"),
         (r#""limits": {"max_private_bytes": 0}"#, "above 0"),
         (r#""env": {"pass": ["A=b"]}"#, "not the name"),
-        (r#""network": {"allow": ["example.org"]}"#, "network.allow"),
+        (r#""network": {"allow": ["https://example.org"]}"#, "no scheme"),
+        (r#""network": {"allow": ["*"]}"#, "wildcard"),
+        (r#""network": {"forward": [70000]}"#, "1 to 65535"),
+        (r#""network": {"resolve": {"a.test": "b.test"}}"#, "IP address"),
+        (r#""network": {"broker": ["antropic"]}"#, r#""anthropic""#),
         (r#""command": {"path": "/bin/sh", "sha256": "12"}"#, "64 hexadecimal"),
         (r#""description": "a" "env": {}"#, "not valid JSON"),
     ];

@@ -1,0 +1,107 @@
+//! A sandbox's only ways out: the allowlist proxy, forwarded ports and the credential broker.
+//!
+//! They run on the host, on one thread of the supervisor, and accept on sockets that were made
+//! inside the sandbox's network namespace. Nothing listens on the host.
+
+mod broker;
+mod dial;
+mod exchange;
+mod hello;
+mod ledger;
+mod proxy;
+mod redact;
+mod server;
+mod socket;
+mod tls;
+mod tunnel;
+mod upstream;
+mod vet;
+
+pub use broker::{Broker, Key};
+pub use dial::Destinations;
+pub use ledger::{Denial, Limits, Reason, Summary};
+pub use upstream::Upstream;
+
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::oneshot;
+
+use self::dial::{Dialer, System};
+use self::ledger::Ledger;
+
+/// Unlike a Plan this holds keys, so it never leaves the supervisor.
+pub struct Config {
+    /// One for each address that the Plan listens on, in order.
+    pub services: Vec<Service>,
+    pub destinations: Destinations,
+    /// CA certificates as PEM, if the system's are not enough.
+    pub certificates: Option<Vec<u8>>,
+    pub limits: Limits,
+}
+
+pub enum Service {
+    Proxy,
+    Forward(u16),
+    Broker(Box<Broker>),
+}
+
+/// What every connection of a run shares.
+struct Shared {
+    dialer: Dialer<System>,
+    ledger: Arc<Ledger>,
+    tls: tls::Client,
+}
+
+pub struct Gateway {
+    ledger: Arc<Ledger>,
+    stop: oneshot::Sender<Duration>,
+    thread: JoinHandle<()>,
+}
+
+impl Gateway {
+    pub fn start(config: Config, listeners: Vec<OwnedFd>) -> io::Result<Self> {
+        // Each connection takes at least two. The command has its own limits by now.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(16)
+            .build()?;
+        let register = |listener: OwnedFd| {
+            let _inside = runtime.enter();
+            tokio::net::TcpListener::from_std(TcpListener::from(listener))
+        };
+        let listeners = listeners.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
+        let ledger = Arc::new(Ledger::new(config.limits));
+        let shared = Shared {
+            dialer: Dialer::new(config.destinations, System),
+            ledger: Arc::clone(&ledger),
+            tls: tls::Client::new(config.certificates),
+        };
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().spawn(move || {
+            runtime.block_on(server::serve(
+                shared,
+                listeners.into_iter().zip(config.services),
+                stopped,
+            ));
+            // A resolver that is still waiting must not hold up the exit.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { ledger, stop, thread })
+    }
+
+    /// Once the sandbox is dead. What it sent through a tunnel has `grace` to be passed on.
+    pub fn finish(self, grace: Duration) -> Summary {
+        let _ = self.stop.send(grace);
+        let _ = self.thread.join();
+        self.ledger.summary()
+    }
+}

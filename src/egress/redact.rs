@@ -1,0 +1,109 @@
+//! Blots the key out of a streamed reply, as servers repeat it in their errors.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use hyper::body::{Bytes, Frame, SizeHint};
+use memchr::memmem;
+
+use super::broker::Key;
+use super::exchange::{Body, Failure};
+
+pub(super) struct Redacted {
+    /// `None` after its end.
+    source: Option<Body>,
+    blotter: Blotter,
+}
+
+struct Blotter {
+    key: Key,
+    /// What could be the start of the key.
+    held: Vec<u8>,
+}
+
+impl Blotter {
+    /// Holds back an unfinished word, whether or not it matches the key so far: a delay that
+    /// depended on that would give the key away, letter by letter. An event's line break ends a word.
+    fn push(&mut self, chunk: &[u8]) -> Bytes {
+        let (key, mut text) = (self.key.bytes(), std::mem::take(&mut self.held));
+        text.extend(chunk);
+        let mut from = 0;
+        while let Some(found) = memmem::find(&text[from..], key) {
+            text[from + found..][..key.len()].fill(b'*');
+            from += found + key.len();
+        }
+        let in_word = |byte: &&u8| {
+            byte.is_ascii_alphanumeric() || b"-_.+/=~".contains(byte) || key.contains(byte)
+        };
+        let word = text.iter().rev().take(key.len() - 1).take_while(in_word).count();
+        self.held = text.split_off(text.len() - word);
+        text.into()
+    }
+}
+
+impl Redacted {
+    pub fn new(source: Body, key: Key) -> Self {
+        Self { source: Some(source), blotter: Blotter { key, held: Vec::new() } }
+    }
+}
+
+impl hyper::body::Body for Redacted {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        while let Some(source) = &mut self.source {
+            let bytes = match ready!(Pin::new(source).poll_frame(context)).transpose()? {
+                // Trailers are dropped.
+                Some(frame) => self.blotter.push(&frame.into_data().unwrap_or_default()),
+                None => {
+                    self.source = None;
+                    std::mem::take(&mut self.blotter.held).into()
+                }
+            };
+            if !bytes.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(bytes))));
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    /// Blotting keeps the length.
+    fn size_hint(&self) -> SizeHint {
+        let rest = self.source.as_ref().map_or(Some(0), |source| source.size_hint().exact());
+        rest.map_or_else(SizeHint::default, |rest| {
+            SizeHint::with_exact(rest + self.blotter.held.len() as u64)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn blotter() -> Blotter {
+        Blotter { key: Key::new("sk-sk-k!ey").unwrap(), held: Vec::new() }
+    }
+
+    #[test]
+    fn the_key_is_blotted_out_however_the_reply_is_cut() {
+        let text = b"bad key sk-sk-sk-k!eysk-sk-k!ey, sk-sk-k!e\n";
+        for size in 1..text.len() {
+            let mut blotter = blotter();
+            let passed: Vec<_> = text.chunks(size).flat_map(|chunk| blotter.push(chunk)).collect();
+            assert_eq!(
+                String::from_utf8(passed).unwrap(),
+                format!("bad key sk-{}, sk-sk-k!e\n", "*".repeat(20))
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_held_back_does_not_depend_on_matching_the_key() {
+        assert_eq!(["a sk-sk", "a xy-zw"].map(|text| blotter().push(text.as_bytes())), ["a "; 2]);
+        assert_eq!(blotter().push(b"data: sk-sk\n\n"), "data: sk-sk\n\n");
+    }
+}

@@ -1,0 +1,121 @@
+//! Works out the sandbox's ways out: what listens where inside, and the variables that lead there.
+
+mod certificates;
+mod keys;
+
+use std::collections::BTreeSet;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use super::environment::Environment;
+use super::{Error, Tree};
+use crate::egress::{Config, Destinations, Limits, Service, Upstream};
+use crate::host::Caller;
+use crate::plan::{HOSTNAME, Kind};
+use crate::policy::Policy;
+
+/// Above the kernel's ephemeral ports, and clear of what servers like to use.
+const FIRST_PORT: u16 = 61080;
+const MAX_LISTENERS: usize = 200;
+const NODE_PRELOAD: &str = "/.safe-cli/fetch-proxy.cjs";
+
+pub struct Egress {
+    pub config: Config,
+    pub listen: Vec<SocketAddrV4>,
+}
+
+pub(super) fn add(
+    caller: &Caller,
+    policy: &Policy,
+    args: &[OsString],
+    env: &mut Environment,
+    tree: &mut Tree,
+) -> Result<Option<Egress>, Error> {
+    let network = &policy.network;
+    if !network.has_egress() {
+        return Ok(None);
+    }
+    let forwarded: BTreeSet<_> = network.forward.iter().map(|rule| rule.value.get()).collect();
+    if forwarded.len() + network.broker.len() > MAX_LISTENERS {
+        return Err(Error::TooManyListeners(MAX_LISTENERS));
+    }
+    let local = |port| SocketAddrV4::new(Ipv4Addr::LOCALHOST, port);
+    let mut all: Vec<_> =
+        forwarded.iter().map(|&port| (local(port), Service::Forward(port))).collect();
+    let mut free = (FIRST_PORT..).filter(|port| !forwarded.contains(port));
+
+    // Clients must ask the proxy for the host's loopback if that is allowed, and still not for ours.
+    let host_loopback = network.allow.iter().any(|rule| rule.value.target.host.is_loopback());
+    let ours = if host_loopback { Ipv4Addr::new(127, 0, 0, 2) } else { Ipv4Addr::LOCALHOST };
+    let mut listen = |service| {
+        let address = SocketAddrV4::new(ours, free.next().expect("there are few listeners"));
+        all.push((address, service));
+        format!("http://{address}")
+    };
+    let mut allow: BTreeSet<_> = network.allow.iter().map(|rule| rule.value.clone()).collect();
+    if !allow.is_empty() {
+        let direct = if host_loopback {
+            format!("{ours},{HOSTNAME}")
+        } else {
+            format!("localhost,{ours},::1,{HOSTNAME}")
+        };
+        point_at_proxy(&listen(Service::Proxy), &direct, env, tree);
+        let reachable =
+            forwarded.iter().filter(|_| host_loopback).map(|&port| local(port).to_string());
+        allow.extend(reachable.map(|address| address.parse().expect("an address is a pattern")));
+    }
+    let brokers = keys::brokers(network)?;
+    let keys: Vec<_> =
+        brokers.iter().map(|broker| (broker.route.key_env.clone(), broker.key.clone())).collect();
+    for broker in brokers {
+        let route = broker.route.clone();
+        env.insert(
+            (&route.key_env).into(),
+            format!(
+                "safe-cli-placeholder-{}",
+                broker.name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")
+            )
+            .into(),
+        );
+        env.insert(
+            route.base_url_env.into(),
+            (listen(Service::Broker(Box::new(broker))) + &route.base_path).into(),
+        );
+    }
+    keys::refuse_copies(&keys, args, env)?;
+
+    // Forwarded ports alone never leave the machine.
+    let leaves = all.len() > forwarded.len();
+    let upstream = Upstream::from_variables(|name| {
+        env::var_os(name).filter(|_| leaves).map(|value| value.to_string_lossy().into())
+    });
+    let resolve = network.resolve.iter().map(|(name, rule)| (name.clone(), rule.value)).collect();
+    let destinations =
+        Destinations { allow, resolve, upstream: upstream.map_err(Error::UpstreamProxy)? };
+    let certificates = if leaves { certificates::add(caller, network, env, tree)? } else { None };
+    let limits = policy.limits;
+    let limits = Limits {
+        requests: limits.max_requests.unwrap_or(100_000),
+        connections: limits.max_connections.map_or(1024, u64::from),
+        body_bytes: limits.max_body_bytes.unwrap_or(256 << 20),
+        bytes: limits.max_network_bytes,
+    };
+    let (listen, services) = all.into_iter().unzip();
+    Ok(Some(Egress { listen, config: Config { services, destinations, certificates, limits } }))
+}
+
+/// These replace what the policy passed: the host's proxy is out of reach, and has credentials.
+fn point_at_proxy(url: &str, direct: &str, env: &mut Environment, tree: &mut Tree) {
+    for (name, value) in [("HTTP_PROXY", url), ("HTTPS_PROXY", url), ("NO_PROXY", direct)] {
+        env.extend(
+            [name.into(), name.to_lowercase()].map(|name: String| (name.into(), value.into())),
+        );
+    }
+    env.retain(|name, _| !name.eq_ignore_ascii_case("ALL_PROXY"));
+    env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+    tree.insert(NODE_PRELOAD, Kind::File(include_bytes!("fetch-proxy.cjs").into()));
+    let options = env.entry("NODE_OPTIONS".into()).or_default();
+    options.push(OsStr::new(if options.is_empty() { "--require " } else { " --require " }));
+    options.push(NODE_PRELOAD);
+}
