@@ -327,7 +327,11 @@ fn through_the_proxy(w: &World, line: &str, expected: &str) {
     let run = |url: &str, upstream: &str| {
         let flags = format!(
             "{} --allow-host good.test:80 --resolve other.test=127.0.0.1 --timeout 60 --report ../report",
-            net::GOOD
+            if upstream.is_empty() {
+                net::GOOD
+            } else {
+                "--allow-host good.test --ca-cert ../ca.pem"
+            }
         );
         w.exec(&flags, &["bash", "-c", &line.replace('@', url)]).env("HTTPS_PROXY", upstream).run()
     };

@@ -1,26 +1,27 @@
 //! The credential broker. It adds the real key to requests that its route has, for one origin.
 
-use std::fmt;
-use std::sync::Arc;
-
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderValue, SET_COOKIE};
 use hyper::{Request, Response};
+use percent_encoding::percent_decode_str;
 
 use super::dial::Permit;
 use super::exchange::{self, Body, Destination};
 use super::ledger::{Denial, Reason};
-use super::redact::Redacted;
+use super::redact::{self, Key, retain};
 use super::server::Connection;
 use crate::policy::route::{BaseUrl, Route};
 
-/// A header or query parameter with one of these in its name could carry the command's own key,
-/// pick another account, or make the server see another request than the one that was checked.
-const SUSPECT: [&str; 13] = [
+/// A header with one of these words in its name could carry the command's own key, pick another
+/// account, or make the server see another request than the one that was checked.
+const SUSPECT_WORDS: [&str; 16] = [
+    "apikey",
     "auth",
+    "authorization",
     "cookie",
     "credential",
+    "credentials",
+    "forwarded",
     "key",
     "method",
     "organization",
@@ -30,35 +31,24 @@ const SUSPECT: [&str; 13] = [
     "rewrite",
     "secret",
     "token",
-    "x-forwarded",
 ];
-const HARMLESS: [&str; 3] = ["idempotency-key", "pagetoken", "page_token"];
-
-/// Printable ASCII, long enough not to turn up in a reply by chance.
-#[derive(Clone)]
-pub struct Key(Arc<str>);
-
-impl Key {
-    pub fn new(text: &str) -> Option<Self> {
-        let text = text.trim();
-        ((8..=8192).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic()))
-            .then(|| Self(text.into()))
-    }
-
-    pub fn is_in(&self, bytes: &[u8]) -> bool {
-        bytes.windows(self.0.len()).any(|window| window.eq_ignore_ascii_case(self.bytes()))
-    }
-
-    pub(super) fn bytes(&self) -> &[u8] {
-        self.0.as_bytes()
-    }
-}
-
-impl fmt::Debug for Key {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("Key(..)")
-    }
-}
+/// The same for query parameters, by their letters alone.
+const SUSPECT_PARAMETERS: [&str; 14] = [
+    "accesstoken",
+    "apikey",
+    "auth",
+    "authorization",
+    "bearertoken",
+    "clientsecret",
+    "httpmethod",
+    "key",
+    "method",
+    "oauthtoken",
+    "privatetoken",
+    "subscriptionkey",
+    "token",
+    "userproject",
+];
 
 #[derive(Debug)]
 pub struct Broker {
@@ -92,29 +82,21 @@ impl Broker {
         self.authorise(request.headers_mut());
 
         let permit = &Permit::of_operator(target.clone());
-        let response = exchange::pass_on(
+        let mut response = exchange::pass_on(
             connection,
             Destination { permit, tls: self.origin.tls, path: &path },
             request,
         )
         .await?;
-        let (mut head, body) = response.into_parts();
-        if head.headers.get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
+        if response.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
             return Err(Reason::Unreachable(
                 "the server compressed its reply, which could hide the key".into(),
             )
             .at(target));
         }
         // A cookie could stand in for the key.
-        retain(&mut head.headers, |name, value| {
-            name != "set-cookie"
-                && !self.key.is_in(name.as_ref())
-                && !self.key.is_in(value.as_bytes())
-        });
-        Ok(Response::from_parts(
-            head,
-            Redacted::new(exchange::watched(connection, permit, body), self.key.clone()).boxed(),
-        ))
+        response.headers_mut().remove(SET_COOKIE);
+        Ok(redact::response(response, &self.key))
     }
 
     fn authorise(&self, headers: &mut HeaderMap) {
@@ -130,28 +112,22 @@ impl Broker {
     }
 }
 
-fn retain(headers: &mut HeaderMap, keep: impl Fn(&HeaderName, &HeaderValue) -> bool) {
-    *headers = headers
-        .iter()
-        .filter(|(name, value)| keep(name, value))
-        .map(|(name, value)| (name.clone(), value.clone()))
-        .collect();
+fn is_suspect(header: &str) -> bool {
+    header != "idempotency-key"
+        && header.split(['-', '_', '.']).any(|word| SUSPECT_WORDS.contains(&word))
 }
 
-fn is_suspect(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    SUSPECT.iter().any(|word| name.contains(word)) && !HARMLESS.contains(&&*name)
-}
-
-/// With its `?`, if anything is left. An escape in a name, or a `;`, could hide a parameter.
+/// With its `?`, if anything is left.
 fn without_keys(query: &str) -> String {
     let is_kept = |pair: &&str| {
-        let name = pair.split('=').next().unwrap_or("");
-        !name.is_empty()
-            && !is_suspect(name)
-            && !name.replace("%5B", "").replace("%5D", "").contains('%')
-            && !pair.contains(';')
+        let name = percent_decode_str(pair.split('=').next().unwrap_or(""));
+        let letters: String = name
+            .filter(u8::is_ascii_alphabetic)
+            .map(|letter| char::from(letter.to_ascii_lowercase()))
+            .collect();
+        !pair.is_empty() && !SUSPECT_PARAMETERS.contains(&&*letters)
     };
-    let kept: Vec<_> = query.split('&').filter(is_kept).collect();
-    if kept.is_empty() { String::new() } else { format!("?{}", kept.join("&")) }
+    // Some servers split at a semicolon too.
+    let kept = query.split('&').filter(is_kept).collect::<Vec<_>>().join("&").replace(';', "%3B");
+    if kept.is_empty() { kept } else { format!("?{kept}") }
 }

@@ -101,8 +101,9 @@ impl<N: Network> Dialer<N> {
         plain: bool,
     ) -> Result<(N::Stream, Option<Hop>), Denial> {
         let target = &permit.target;
-        // Another machine's loopback is not what the operator meant.
-        let local = target.host.is_loopback() || permit.by_operator && plain;
+        // The proxy would take a loopback for its own, and resolve a name that the operator has.
+        let pinned = matches!(&target.host, Host::Name(name) if self.destinations.resolve.contains_key(name));
+        let local = pinned || target.host.is_loopback() || permit.by_operator && plain;
         let hop = self.destinations.upstream.hop(target, plain).filter(|_| !local);
         let connected = timeout(PATIENCE, async {
             match &hop {

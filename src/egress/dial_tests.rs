@@ -141,7 +141,9 @@ async fn the_operator_can_name_an_inward_address() {
 
 #[tokio::test]
 async fn through_an_upstream_proxy_names_are_checked_and_not_resolved() {
-    let mut dialer = dialer("a.test direct.test localhost 127.0.0.1", &[PUBLIC, "127.0.0.1"]);
+    let mut dialer =
+        dialer("a.test direct.test localhost:1 127.0.0.1 pinned.test", &[PUBLIC, "127.0.0.1"]);
+    dialer.destinations.resolve.insert("pinned.test".into(), "10.0.0.2".parse().unwrap());
     let variables = |name: &str| {
         [("HTTPS_PROXY", "10.9.9.9:3128"), ("NO_PROXY", "direct.test")]
             .iter()
@@ -154,7 +156,8 @@ async fn through_an_upstream_proxy_names_are_checked_and_not_resolved() {
         ("b.test", "host_not_allowed"),
         ("10.0.0.1", "host_not_allowed"),
         ("direct.test", PUBLIC),
-        ("localhost", "private_address"),
+        ("localhost:1", "private_address"),
+        ("pinned.test", "10.0.0.2"),
         ("127.0.0.1", "127.0.0.1"),
     ];
     for (target, result) in expected {

@@ -2,16 +2,17 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body as _, Bytes, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION,
-    TRANSFER_ENCODING,
+    CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderValue,
+    PROXY_AUTHORIZATION, TRANSFER_ENCODING,
 };
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
@@ -19,7 +20,9 @@ use tokio::time::timeout;
 
 use super::dial::{PATIENCE, Permit};
 use super::ledger::{Denial, Reason};
+use super::redact::{self, Key};
 use super::server::Connection;
+use super::tls;
 use super::upstream::Hop;
 
 pub(super) type Failure = Box<dyn Error + Send + Sync>;
@@ -27,6 +30,8 @@ pub(super) type Body = BoxBody<Bytes, Failure>;
 
 /// Bounds a head, and what a connection holds of a body.
 pub(super) const MAX_BUFFER: usize = 64 << 10;
+/// How long a kept connection may take to finish its last exchange.
+const SETTLING: Duration = Duration::from_millis(100);
 const HOP_BY_HOP: [&str; 10] = [
     "connection",
     "expect",
@@ -64,7 +69,7 @@ pub(super) async fn pass_on(
     connection: &Connection,
     to: Destination<'_>,
     request: Request<Incoming>,
-) -> Result<Response<Incoming>, Denial> {
+) -> Result<Response<Body>, Denial> {
     let (ledger, target) = (&connection.shared.ledger, to.permit.target());
     let failed = |what: &str| Reason::Unreachable(what.into()).at(target);
     let (mut head, body) = request.into_parts();
@@ -78,13 +83,23 @@ pub(super) async fn pass_on(
     let body = Limited::new(body, ledger.limits.body_bytes as usize).boxed();
 
     let mut kept = connection.link.0.lock().await;
-    let mut open = match kept.take().filter(|open| open.permit == *to.permit) {
-        Some(mut open) if !open.sender.is_closed() => match open.sender.ready().await {
-            Ok(()) => open,
-            Err(_) => connect(connection, &to).await?,
-        },
-        _ => connect(connection, &to).await?,
+    let mut reusable = kept.take().filter(|open| open.permit == *to.permit);
+    if let Some(open) = &mut reusable
+        && !matches!(timeout(SETTLING, open.sender.ready()).await, Ok(Ok(())))
+    {
+        reusable = None;
+    }
+    let reused = reusable.is_some();
+    let mut open = match reusable {
+        Some(open) => open,
+        None => connect(connection, &to).await?,
     };
+    let secret = open.hop.as_ref().and_then(Hop::secret);
+    if secret.is_some() && head.method == Method::TRACE {
+        return Err(
+            Reason::Malformed("TRACE would show the upstream proxy's credentials").at(target)
+        );
+    }
     let authority = target.short(if to.tls { 443 } else { 80 });
     let uri =
         if open.hop.is_some() { format!("http://{authority}{}", to.path) } else { to.path.into() };
@@ -101,6 +116,7 @@ pub(super) async fn pass_on(
             Some(cause) if cause.is::<LengthLimitError>() => Reason::BodyLimit.at(target),
             _ if ledger.room() == 0 => Reason::ByteLimit.at(target),
             _ if error.is_user() => Reason::Malformed("its body broke off").at(target),
+            _ if reused => Reason::Stale.at(target),
             _ => failed("the server broke off, or did not answer in HTTP"),
         },
     )?;
@@ -120,7 +136,28 @@ pub(super) async fn pass_on(
     response.extensions_mut().clear();
     *response.version_mut() = Version::HTTP_11;
     *kept = Some(open);
-    Ok(response)
+    let response = response.map(|body| watched(connection, to.permit, body));
+    Ok(match secret {
+        Some(secret) => hide_from_proxy(response, &secret),
+        None => response,
+    })
+}
+
+/// A proxy's own error pages repeat the request, in whatever escaping they like.
+fn hide_from_proxy(mut response: Response<Body>, secret: &Key) -> Response<Body> {
+    let is_json = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+    if response.status().as_u16() >= 400 && !is_json {
+        *response.body_mut() = text(
+            "safe-cli: this error page is withheld, as it could show the upstream proxy's credentials\n",
+        );
+        for name in [CONTENT_LENGTH, CONTENT_ENCODING] {
+            response.headers_mut().remove(name);
+        }
+    }
+    redact::response(response, secret)
 }
 
 async fn connect(
@@ -133,9 +170,8 @@ async fn connect(
         let secured = timeout(PATIENCE, shared.tls.connect(&target.host, socket))
             .await
             .unwrap_or_else(|late| Err(late.into()));
-        let secured = secured.map_err(|error| {
-            Reason::Unreachable(format!("TLS failed: {error}; --ca-cert adds a CA")).at(target)
-        })?;
+        let secured =
+            secured.map_err(|error| Reason::Unreachable(tls::explain(&error)).at(target))?;
         (speak(secured).await, None)
     } else {
         let (socket, hop) = shared.connect(permit, true).await?;
@@ -196,7 +232,7 @@ pub(super) fn refusal(Denial { host, reason }: &Denial) -> Response<Body> {
 }
 
 /// Notes in the ledger a response that breaks off. The command sees its connection reset.
-pub(super) fn watched(connection: &Connection, permit: &Permit, body: Incoming) -> Body {
+fn watched(connection: &Connection, permit: &Permit, body: Incoming) -> Body {
     let (ledger, target) = (Arc::clone(&connection.shared.ledger), permit.target().clone());
     let note = move |error| {
         if ledger.room() > 0 {

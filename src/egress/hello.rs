@@ -10,7 +10,7 @@ use rustls::server::Acceptor;
 use super::Shared;
 use super::ledger::Reason;
 use super::socket::Socket;
-use super::tunnel::receive;
+
 use crate::policy::address::{Host, Target};
 
 const MAX_HELLO: usize = 64 << 10;
@@ -26,7 +26,7 @@ pub(super) async fn check(
     let asked = loop {
         if fed == seen.len() {
             seen.resize(fed + 2048, 0);
-            let length = receive(inside, 2048, |_| read(&inside.stream, &mut seen[fed..])).await?;
+            let length = inside.receive(2048, |_| read(inside, &mut seen[fed..])).await?;
             seen.truncate(fed + length);
         }
         // Other ports carry other protocols. A TLS record of any type, or SSL 2's, is none of them.

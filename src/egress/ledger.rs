@@ -45,6 +45,8 @@ pub enum Reason {
     ByteLimit,
     /// It was allowed, and the far end failed.
     Unreachable(String),
+    /// The server closed a kept connection. So do we, since clients know to try again after that.
+    Stale,
 }
 
 impl Reason {
@@ -63,7 +65,7 @@ impl Reason {
             Self::ConnectionLimit => "connection_limit",
             Self::BodyLimit => "body_limit",
             Self::ByteLimit => "byte_limit",
-            Self::Unreachable(_) => "unreachable",
+            Self::Unreachable(_) | Self::Stale => "unreachable",
         }
     }
 
@@ -87,7 +89,9 @@ impl Reason {
             Self::ConnectionLimit => "raise --max-connections".into(),
             Self::BodyLimit => "raise --max-body".into(),
             Self::ByteLimit => "raise --max-network-bytes".into(),
-            Self::ServerName(None) | Self::Malformed(_) | Self::Unreachable(_) => return None,
+            Self::ServerName(None) | Self::Malformed(_) | Self::Unreachable(_) | Self::Stale => {
+                return None;
+            }
         })
     }
 }
@@ -115,6 +119,7 @@ impl fmt::Display for Reason {
             Self::BodyLimit => out.write_str("the request's body is too large"),
             Self::ByteLimit => out.write_str("the run has moved all the bytes that it may"),
             Self::Unreachable(cause) => out.write_str(cause),
+            Self::Stale => out.write_str("the server closed the connection"),
         }
     }
 }

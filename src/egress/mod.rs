@@ -17,9 +17,10 @@ mod tunnel;
 mod upstream;
 mod vet;
 
-pub use broker::{Broker, Key};
+pub use broker::Broker;
 pub use dial::Destinations;
 pub use ledger::{Denial, Limits, Reason, Summary};
+pub use redact::Key;
 pub use upstream::Upstream;
 
 use std::io;

@@ -1,6 +1,7 @@
 //! The allowlist proxy: CONNECT, and plain HTTP.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::body::Incoming;
 use hyper::{Method, Request, Response};
@@ -31,13 +32,8 @@ pub(super) async fn answer(
     }
     exchange::strip_hop_by_hop(request.headers_mut());
     let path = uri.query().map_or(uri.path().into(), |query| format!("{}?{query}", uri.path()));
-    let response = exchange::pass_on(
-        connection,
-        Destination { permit: &permit, tls: false, path: &path },
-        request,
-    )
-    .await?;
-    Ok(response.map(|body| exchange::watched(connection, &permit, body)))
+    exchange::pass_on(connection, Destination { permit: &permit, tls: false, path: &path }, request)
+        .await
 }
 
 async fn open_tunnel(
@@ -47,6 +43,7 @@ async fn open_tunnel(
 ) -> Result<Response<Body>, Denial> {
     let outside = connection.shared.open_tunnel(&permit).await?;
     let upload = connection.upload();
+    connection.tunnelled.store(true, Relaxed);
     tokio::spawn(async move {
         if let (Ok(upgraded), Some(upload)) = (hyper::upgrade::on(request).await, upload) {
             let (inside, early) = Socket::from_upgrade(upgraded);

@@ -1,15 +1,68 @@
-//! Blots the key out of a streamed reply, as servers repeat it in their errors.
+//! Blots a secret out of a streamed reply, as servers repeat what they were sent in their errors.
 
+use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use http_body_util::BodyExt;
+use hyper::Response;
 use hyper::body::{Bytes, Frame, SizeHint};
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use memchr::memmem;
 
-use super::broker::Key;
 use super::exchange::{Body, Failure};
 
-pub(super) struct Redacted {
+/// Printable ASCII, long enough not to turn up in a reply by chance.
+#[derive(Clone)]
+pub struct Key(Arc<str>);
+
+impl Key {
+    pub fn new(text: &str) -> Option<Self> {
+        let text = text.trim();
+        ((8..=8192).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic()))
+            .then(|| Self(text.into()))
+    }
+
+    /// A password is as long as its owner made it.
+    pub(super) fn of_any_length(text: &str) -> Option<Self> {
+        (!text.is_empty()).then(|| Self(text.into()))
+    }
+
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        bytes.windows(self.0.len()).any(|window| window.eq_ignore_ascii_case(self.bytes()))
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("Key(..)")
+    }
+}
+
+pub(super) fn response(mut response: Response<Body>, key: &Key) -> Response<Body> {
+    retain(response.headers_mut(), |name, value| {
+        !key.is_in(name.as_ref()) && !key.is_in(value.as_bytes())
+    });
+    response.map(|body| {
+        Redacted { source: Some(body), blotter: Blotter { key: key.clone(), held: Vec::new() } }
+            .boxed()
+    })
+}
+
+pub(super) fn retain(headers: &mut HeaderMap, keep: impl Fn(&HeaderName, &HeaderValue) -> bool) {
+    *headers = headers
+        .iter()
+        .filter(|(name, value)| keep(name, value))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+}
+
+struct Redacted {
     /// `None` after its end.
     source: Option<Body>,
     blotter: Blotter,
@@ -38,12 +91,6 @@ impl Blotter {
         let word = text.iter().rev().take(key.len() - 1).take_while(in_word).count();
         self.held = text.split_off(text.len() - word);
         text.into()
-    }
-}
-
-impl Redacted {
-    pub fn new(source: Body, key: Key) -> Self {
-        Self { source: Some(source), blotter: Blotter { key, held: Vec::new() } }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Accepts the command's connections, within the run's limit, and gives each to its service.
 
-use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use hyper::body::Bytes;
@@ -32,6 +32,8 @@ pub(super) struct Upload(
 pub(super) struct Connection {
     pub shared: Arc<Shared>,
     pub link: Link,
+    /// It has become a tunnel, and HTTP is done with it.
+    pub tunnelled: AtomicBool,
     uploads: mpsc::WeakSender<()>,
     over_limit: bool,
     _slot: OwnedSemaphorePermit,
@@ -102,7 +104,14 @@ impl Door {
         };
         let (shared, link, uploads) =
             (Arc::clone(&self.shared), Link::default(), self.uploads.downgrade());
-        let connection = Arc::new(Connection { shared, link, uploads, over_limit, _slot: slot });
+        let connection = Arc::new(Connection {
+            tunnelled: false.into(),
+            shared,
+            link,
+            uploads,
+            over_limit,
+            _slot: slot,
+        });
         match *service {
             Service::Forward(port) => {
                 tokio::spawn(connection.forward(socket, port, Upload(self.uploads.clone())))
@@ -148,9 +157,13 @@ impl Connection {
                     Service::Broker(broker) => broker.answer(&connection, request).await,
                     _ => proxy::answer(&connection, request).await,
                 };
-                let answered =
-                    answered.inspect_err(|denial| connection.shared.ledger.record(denial));
-                Ok::<_, Infallible>(answered.unwrap_or_else(|denial| exchange::refusal(&denial)))
+                answered.or_else(|denial| {
+                    if denial.reason == Reason::Stale {
+                        return Err(denial.reason.code());
+                    }
+                    connection.shared.ledger.record(&denial);
+                    Ok(exchange::refusal(&denial))
+                })
             }
         };
         let mut server = http1::Builder::new();
@@ -159,13 +172,20 @@ impl Connection {
             .header_read_timeout(PATIENCE)
             .max_buf_size(MAX_BUFFER)
             .auto_date_header(false);
-        let served =
-            server.serve_connection(TokioIo::new(socket), service_fn(answer)).with_upgrades().await;
-        if served.is_err_and(|error| error.is_parse()) {
-            self.shared.ledger.record(
-                &Reason::Malformed("its head is not HTTP/1, or is over 64 KiB").at(service.name()),
-            );
+        let served = server
+            .serve_connection(TokioIo::new(socket.clone()), service_fn(answer))
+            .with_upgrades();
+        match socket.while_wanted(served).await {
+            Some(Err(error)) if error.is_parse() => {
+                let malformed = Reason::Malformed("its head is not HTTP/1, or is over 64 KiB");
+                self.shared.ledger.record(&malformed.at(service.name()));
+            }
+            // No next request came, perhaps because the last reply is still being read.
+            Some(Err(error)) if error.is_timeout() => {}
+            Some(Ok(())) if !self.tunnelled.load(Relaxed) => {}
+            _ => return,
         }
+        socket.finish_and_drain().await;
     }
 }
 

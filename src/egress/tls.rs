@@ -47,3 +47,12 @@ impl Client {
         Arc::new(config.with_no_client_auth()).into()
     }
 }
+
+pub(super) fn explain(error: &io::Error) -> String {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    let unknown_ca = matches!(
+        cause,
+        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer))
+    );
+    format!("TLS failed: {error}{}", if unknown_ca { "; --ca-cert adds a CA" } else { "" })
+}

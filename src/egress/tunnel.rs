@@ -1,13 +1,13 @@
 //! Moves bytes both ways between the command and a server.
 
-use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
 
 use hyper::body::Bytes;
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use nix::unistd::{pipe2, read, write};
-use tokio::io::Interest;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::server::Upload;
 use super::socket::Socket;
@@ -15,6 +15,8 @@ use super::socket::Socket;
 const BUFFER: usize = 16 << 10;
 /// A stream that has moved this much gets a pipe of this size, and is spliced.
 const BULK: usize = 1 << 20;
+/// All of a user's programs share one small quota of pipe memory.
+static WIDE_PIPES: Semaphore = Semaphore::const_new(8);
 
 /// Each end comes with the bytes that were read from it already. Nothing of the command's is
 /// passed on before `check` returns them. A failure resets whichever has not been sent all.
@@ -28,66 +30,59 @@ pub(super) async fn run(
         let _until_delivered = upload;
         copy(inside, &outside, check.await?).await
     };
-    let _ = tokio::try_join!(up, copy(&outside, inside, greeting));
+    inside.while_wanted(async { tokio::try_join!(up, copy(&outside, inside, greeting)) }).await;
 }
 
 async fn copy(from: &Socket, to: &Socket, first: Bytes) -> io::Result<()> {
-    send(to, first.len(), |done, most| write(&to.stream, &first[done..][..most])).await?;
+    to.send(first.len(), |done, most| write(to, &first[done..][..most])).await?;
     drop(first);
-    let (mut total, mut pipe, mut buffer) = (0usize, None, Vec::new());
+    let (mut copied, mut buffer) = (0, Vec::new());
     loop {
-        let length = match &pipe {
-            Some((out, into)) => {
-                let flags = SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE;
-                let length =
-                    receive(from, BULK, |most| splice(&from.stream, None, into, None, most, flags))
-                        .await?;
-                send(to, length, |_, most| splice(out, None, &to.stream, None, most, flags)).await?
-            }
-            None => {
-                let length = receive(from, BUFFER, |most| {
-                    buffer.resize(BUFFER, 0);
-                    read(&from.stream, &mut buffer[..most])
-                });
-                let length = length.await?;
-                send(to, length, |done, most| write(&to.stream, &buffer[done..][..most])).await?
-            }
+        // The buffer is made late, so that an idle connection has none.
+        let take = |most| {
+            buffer.resize(BUFFER, 0);
+            read(from, &mut buffer[..most])
         };
+        let length = from.receive(BUFFER, take).await?;
         if length == 0 {
             return to.finish();
-        } else if total < BULK && total + length >= BULK {
-            pipe = wide_pipe();
         }
-        total = total.saturating_add(length);
+        copied += to.send(length, |done, most| write(to, &buffer[done..][..most])).await?;
+        if copied >= BULK {
+            copied = 0;
+            if let Some(pipe) = Pipe::wide() {
+                pipe.splice(from, to).await?;
+            }
+        }
     }
 }
 
-/// `None` once the user's quota of pipe memory is spent, when copying is faster.
-fn wide_pipe() -> Option<(OwnedFd, OwnedFd)> {
-    pipe2(OFlag::O_CLOEXEC)
-        .ok()
-        .filter(|(out, _)| fcntl(out, FcntlArg::F_SETPIPE_SZ(BULK as i32)).is_ok())
+struct Pipe {
+    ends: (OwnedFd, OwnedFd),
+    _quota: SemaphorePermit<'static>,
 }
 
-pub(super) async fn receive(
-    from: &Socket,
-    most: usize,
-    mut take: impl FnMut(usize) -> nix::Result<usize>,
-) -> io::Result<usize> {
-    poll_fn(|context| from.poll_transfer(context, Interest::READABLE, most, &mut take)).await
-}
-
-async fn send(
-    to: &Socket,
-    length: usize,
-    give: impl Fn(usize, usize) -> nix::Result<usize>,
-) -> io::Result<usize> {
-    let mut done = 0;
-    while done < length {
-        done += poll_fn(|context| {
-            to.poll_transfer(context, Interest::WRITABLE, length - done, |most| give(done, most))
-        })
-        .await?;
+impl Pipe {
+    fn wide() -> Option<Self> {
+        let pipe =
+            Self { _quota: WIDE_PIPES.try_acquire().ok()?, ends: pipe2(OFlag::O_CLOEXEC).ok()? };
+        fcntl(&pipe.ends.0, FcntlArg::F_SETPIPE_SZ(BULK as i32)).ok().and(Some(pipe))
     }
-    Ok(length)
+
+    /// Returns at the end of the stream or at urgent data, which only `read` tells apart or passes.
+    async fn splice(self, from: &Socket, to: &Socket) -> io::Result<()> {
+        let ((out, into), flags) =
+            (&self.ends, SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE);
+        let once = |most| splice(from, None, into, None, most, flags);
+        let take = |most| match once(most) {
+            Err(Errno::EAGAIN) => from.peek().and_then(|_| {
+                once(most).or_else(|error| if error == Errno::EAGAIN { Ok(0) } else { Err(error) })
+            }),
+            moved => moved,
+        };
+        while let length @ 1.. = from.receive(BULK, take).await? {
+            to.send(length, |_, most| splice(out, None, to, None, most, flags)).await?;
+        }
+        Ok(())
+    }
 }

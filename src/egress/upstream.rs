@@ -12,15 +12,26 @@ use tokio::time::timeout;
 use super::Shared;
 use super::dial::{PATIENCE, Permit};
 use super::ledger::{Denial, Reason};
+use super::redact::Key;
 use super::socket::Socket;
 use crate::policy::address::{Host, Target};
 
 #[derive(Default)]
-pub struct Upstream(Option<Matcher>);
+pub struct Upstream {
+    matcher: Option<Matcher>,
+    /// The entries of `NO_PROXY` that have a port, which the matcher does not read.
+    direct: Vec<Target>,
+}
 
 pub(super) struct Hop {
     pub target: Target,
     pub credentials: Option<HeaderValue>,
+}
+
+impl Hop {
+    pub fn secret(&self) -> Option<Key> {
+        Key::of_any_length(self.credentials.as_ref()?.to_str().ok()?.strip_prefix("Basic ")?)
+    }
 }
 
 impl Upstream {
@@ -33,32 +44,43 @@ impl Upstream {
                 .into_iter()
                 .find_map(|name| Some((variable(&name).filter(|value| !value.is_empty())?, name)))
         };
-        let checked = |name| match find(name).or_else(|| find("ALL_PROXY")) {
-            Some((url, name)) => {
-                let alone = Self(Some(Matcher::builder().all(&url).build_lossy()));
-                let any = Target { host: Host::Name("any.test".into()), port: 443 };
-                alone.hop(&any, false).and(Some(url)).ok_or(name)
-            }
-            None => Ok(String::new()),
+        let checked = |name| {
+            let Some((url, name)) = find(name) else { return Ok(None) };
+            let alone = Self {
+                matcher: Some(Matcher::builder().all(&url).build_lossy()),
+                direct: Vec::new(),
+            };
+            let any = Target { host: Host::Name("any.test".into()), port: 443 };
+            alone.hop(&any, false).and(Some(Some(url))).ok_or(name)
         };
         let (secure, plain) = (checked("HTTPS_PROXY")?, checked("HTTP_PROXY")?);
-        let direct = find("NO_PROXY").unwrap_or_default().0;
-        let is_set = !(secure.is_empty() && plain.is_empty());
-        Ok(Self(
-            is_set.then(|| Matcher::builder().https(secure).http(plain).no(direct).build_lossy()),
-        ))
+        // Desktops set ALL_PROXY to SOCKS beside the other two.
+        let rest = checked("ALL_PROXY")
+            .or_else(|name| secure.clone().or(plain.clone()).map(Some).ok_or(name))?;
+        if [&secure, &plain, &rest].iter().all(|url| url.is_none()) {
+            return Ok(Self::default());
+        }
+        let [secure, plain] = [secure, plain].map(|url| url.or(rest.clone()).unwrap_or_default());
+        let exempt = find("NO_PROXY").unwrap_or_default().0.replace("*.", ".");
+        let direct =
+            exempt.split(',').filter_map(|entry| Target::parse(entry.trim(), 0).ok()).collect();
+        Ok(Self {
+            matcher: Some(Matcher::builder().https(secure).http(plain).no(exempt).build_lossy()),
+            direct,
+        })
     }
 
     pub fn is_set(&self) -> bool {
-        self.0.is_some()
+        self.matcher.is_some()
     }
 
     pub(super) fn hop(&self, target: &Target, plain: bool) -> Option<Hop> {
         let url: Uri =
             format!("{}://{target}", if plain { "http" } else { "https" }).parse().ok()?;
         let proxy = self
-            .0
-            .as_ref()?
+            .matcher
+            .as_ref()
+            .filter(|_| !self.direct.contains(target))?
             .intercept(&url)
             .filter(|proxy| proxy.uri().scheme_str() == Some("http"))?;
         let target = Target::parse(proxy.uri().authority()?.as_str(), 80).ok()?;

@@ -117,14 +117,14 @@ fn a_key_of_the_commands_own_is_not_forwarded() {
         ]
         .map(|name| format!("-H '{name}: theirs'"));
         let line = format!(
-            "{CURL} {} -H 'anthropic-version: 1' -H 'Connection: x-api-key' -d x \"{MESSAGES}?key=theirs&%6bey=theirs&a=1;key=theirs&beta=true\"",
+            "{CURL} {} -H 'anthropic-version: 1' -H 'Connection: x-api-key' -d x \"{MESSAGES}?key=theirs&%6bey=theirs&author=a;key=b&beta=true\"",
             headers.join(" ")
         );
         run(w, LOCAL, &line).ok();
         let head = &log.entries()[0];
         assert!(
             !head.contains("theirs")
-                && head.contains("?beta=true ")
+                && head.contains("?author=a%3Bkey=b&beta=true ")
                 && head.contains("anthropic-version: 1")
                 && head.contains(KEY),
             "{head}"

@@ -1,5 +1,7 @@
 //! Bad requests from inside, and servers that fail.
 
+use std::io::{Read, Write};
+
 use crate::broker::{LOCAL, MESSAGES};
 use crate::support::Run;
 use crate::support::net::{Exchange, authority, hello, http, isolated, listen};
@@ -125,5 +127,44 @@ fn a_server_that_closes_after_each_reply_loses_no_request() {
             run(w, LOCAL, &format!("{CURL} -d x \"{MESSAGES}?n=[1-300]\" | wc -c")).ok(),
             "300"
         );
+    });
+}
+
+#[test]
+fn an_answer_that_comes_in_mid_upload_is_delivered() {
+    isolated(|w| {
+        listen(8000, |mut socket| {
+            let _ = socket.read(&mut [0; 100]);
+            socket.write_all(b"HTTP/1.1 401 No\r\ncontent-length: 2\r\n\r\nno").unwrap();
+        });
+        let code = "import http.client\n\
+            def send(s, start):\n  try: s.sendall(start + b' HTTP/1.1\\r\\ncontent-length: 9000000\\r\\n\\r\\n' + bytes(9_000_000))\n  except OSError: pass\n  return s.recv(99)[9:12].decode()\n\
+            print({send(door('ANTHROPIC_BASE_URL'), b'POST /v1/messages') for _ in range(20)}, {send(tunnel(b'good.test:8000'), b'POST /') for _ in range(20)})\n\
+            refused = http.client.HTTPConnection(os.environ['ANTHROPIC_BASE_URL'][7:]); refused.request('POST', '/v1/files', bytes(9_000_000)); print(refused.getresponse().status)";
+        assert_eq!(raw(w, &format!("{PLAIN} {LOCAL}"), code).ok(), "{'401'} {'401'}\n403");
+    });
+}
+
+#[test]
+fn a_kept_connection_that_went_stale_is_retried_by_the_client() {
+    isolated(|w| {
+        listen(8000, |mut socket| {
+            let _ = socket.read(&mut [0; 4096]);
+            socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 1\r\n\r\nx").unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        });
+        assert_eq!(run(w, PLAIN, &format!("{CURL} 'good.test:8000/[1-20]'")).ok(), "x".repeat(20));
+    });
+}
+
+#[test]
+fn an_abandoned_connection_gives_up_its_place() {
+    isolated(|w| {
+        http(8000, None, hello);
+        listen(8001, |_socket| std::thread::park());
+        let code = "import struct\ns = tunnel(b'good.test:8001'); s.shutdown(socket.SHUT_WR); time.sleep(0.1)\n\
+            s.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0)); s.close()\n\
+            while ask(b'GET http://good.test:8000/ HTTP/1.1\\r\\n\\r\\n') != '200': time.sleep(0.1)";
+        raw(w, &format!("{PLAIN} --allow-host good.test:8001 --max-connections 1"), code).ok();
     });
 }

@@ -49,7 +49,7 @@ fn the_port_is_443_unless_given_and_a_wildcard_covers_names_under_it() {
 }
 
 /// Answers every query for an IPv4 address with 127.0.0.1.
-fn name_server() -> Log {
+pub fn name_server() -> Log {
     let (socket, log) = (UdpSocket::bind("127.0.0.1:53").unwrap(), Log::default());
     let queries = log.clone();
     std::thread::spawn(move || {
@@ -188,7 +188,7 @@ fn only_a_forwarded_port_answers_and_the_sandboxs_own_servers_still_do() {
             run(
                 w,
                 "--forward-port 8001 --allow-host 127.0.0.1:8002",
-                &format!("{CURL} 127.0.0.1:8001 127.0.0.1:8002")
+                &format!("{CURL} localhost:8001 127.0.0.1:8002")
             )
             .ok(),
             "hellohello"
@@ -211,7 +211,7 @@ fn a_tunnel_is_exact_both_ways_and_delivers_what_was_sent_last() {
             log.add(format!("{:?}", socket.read_to_end(&mut Vec::new())));
         });
         let code = "import threading\ndata = os.urandom(20_000_001)\ns = socket.create_connection(('localhost', 7))\nassert s.recv(2) == b'hi'\n\
-            threading.Thread(target=lambda: (s.sendall(data), s.shutdown(socket.SHUT_WR))).start()\nprint(s.makefile('rb').read() == data)\n\
+            threading.Thread(target=lambda: (s.sendall(data), s.send(b'!', socket.MSG_OOB), s.sendall(b'end'), s.shutdown(socket.SHUT_WR))).start()\nprint(s.makefile('rb').read() == data + b'end')\n\
             socket.create_connection(('localhost', 9)).sendall(data[:2_000_000])";
         assert_eq!(raw(w, "--forward-port 7 --forward-port 9", code).ok(), "True");
         eventually("the last bytes arrived", || !received.entries().is_empty());

@@ -40,14 +40,19 @@ fn names_are_checked_then_forwarded_with_credentials_that_the_command_never_sees
 fn no_proxy_goes_direct_and_is_vetted() {
     isolated(|w| {
         let (_, proxy) = (http(443, Some(&authority(w)), hello), corporate_proxy());
-        let env = [("HTTPS_PROXY", CORPORATE), ("NO_PROXY", "example.org, .test")];
-        let ran = run_with(
-            w,
-            &env,
-            &format!("{FLAGS} --resolve good.test=127.0.0.1"),
-            &format!("{CURL} https://good.test"),
-        );
-        assert_eq!((&*ran.ok(), proxy.entries().len()), ("hello", 0));
+        crate::proxy::name_server();
+        for exempt in ["example.org, .test", "*.test", "good.test:443"] {
+            let (env, line) = (
+                [("HTTPS_PROXY", CORPORATE), ("NO_PROXY", exempt)],
+                format!("{CURL} https://good.test"),
+            );
+            run_with(w, &env, FLAGS, &line).denied("403");
+            assert_eq!(
+                run_with(w, &env, &format!("{FLAGS} --allow-host 127.0.0.1"), &line).ok(),
+                "hello"
+            );
+        }
+        assert_eq!(proxy.entries().len(), 0);
         assert_eq!(w.json("../report")["network"]["resolution_delegated"], json!([]));
     });
 }
@@ -80,12 +85,12 @@ fn the_broker_goes_through_it_with_the_key_inside_tls() {
 fn a_proxy_that_fails_or_cannot_be_used_is_never_bypassed() {
     isolated(|w| {
         let (origin, _) = (http(443, Some(&authority(w)), hello), corporate_proxy());
-        let flags = format!("{FLAGS} --resolve good.test=127.0.0.1");
+        let queries = crate::proxy::name_server();
         let with = |url| {
             run_with(
                 w,
                 &[("HTTPS_PROXY", url), ("HTTP_PROXY", url)],
-                &flags,
+                FLAGS,
                 &format!("{CURL} http://good.test https://good.test"),
             )
         };
@@ -101,6 +106,33 @@ fn a_proxy_that_fails_or_cannot_be_used_is_never_bypassed() {
             assert!(!ran.err.contains("wrong"));
             ran.refused(&["HTTPS_PROXY"]);
         }
-        assert_eq!(origin.entries().len(), 0);
+        assert_eq!((origin.entries().len(), queries.entries().len()), (0, 0));
+    });
+}
+
+#[test]
+fn a_proxy_that_repeats_its_credentials_does_not_show_them_to_the_command() {
+    isolated(|w| {
+        authority(w);
+        http(3128, None, |exchange| {
+            let (status, echo) =
+                (exchange.path().rsplit('/').next().unwrap().to_owned(), exchange.head.clone());
+            let body = if status == "503" { echo.replace('c', "%63") } else { echo };
+            exchange.reply(&format!("{status} Echo\r\nx-echo: dXNlcjpwQHNz"), body);
+        });
+        let shown = run_with(
+            w,
+            &[("HTTP_PROXY", CORPORATE)],
+            FLAGS,
+            "curl -si good.test/200 good.test/503; curl -si -X TRACE good.test/200",
+        )
+        .ok();
+        assert!(
+            !shown.contains("dXNl")
+                && ["Basic ****", "withheld", "TRACE would"]
+                    .iter()
+                    .all(|text| shown.contains(text)),
+            "{shown}"
+        );
     });
 }

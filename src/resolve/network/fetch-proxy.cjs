@@ -1,15 +1,16 @@
 // Sends fetch through the sandbox's proxy on a Node that does not know NODE_USE_ENV_PROXY.
-// It confines nothing: without it, fetch just finds no network.
+// It confines nothing: without it, fetch just finds no network. Every Node loads this file, so
+// its syntax stays old.
 'use strict';
 
-const builtIn = globalThis.fetch;
+const builtIn = global.fetch;
 if (builtIn && !process.versions.bun && !process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) {
   const current = Symbol.for('undici.globalDispatcher.1');
   let agent;
 
   const connect = ({ protocol, hostname, port, servername }, done) => {
     const secure = protocol === 'https:';
-    port ||= secure ? 443 : 80;
+    port = port || (secure ? 443 : 80);
     const opened = (socket) => {
       if (!secure) return done(null, socket);
       const tls = require('tls').connect({
@@ -20,7 +21,7 @@ if (builtIn && !process.versions.bun && !process.allowedNodeEnvironmentFlags.has
       tls.once('error', done).once('secureConnect', () => done(null, tls.off('error', done)));
     };
     const proxy = process.env.HTTPS_PROXY;
-    if (!proxy || (process.env.NO_PROXY ?? '').split(',').includes(hostname)) {
+    if (!proxy || (process.env.NO_PROXY || '').split(',').includes(hostname)) {
       const socket = require('net').connect(port, hostname);
       return socket.once('error', done).once('connect', () => opened(socket.off('error', done)));
     }
@@ -35,13 +36,13 @@ if (builtIn && !process.versions.bun && !process.allowedNodeEnvironmentFlags.has
   };
 
   // Node loads its HTTP client on first use, which takes a while, so we wait for that too.
-  globalThis.fetch = function fetch(resource, options) {
+  global.fetch = function fetch(resource, options) {
     if (!agent) {
       new Headers();
-      agent = globalThis[current];
+      agent = global[current];
       // Any other kind of dispatcher is the program's own choice.
       if (agent.constructor.name === 'Agent') {
-        globalThis[current] = new agent.constructor({ connect });
+        global[current] = new agent.constructor({ connect });
       }
     }
     return builtIn(resource, options);

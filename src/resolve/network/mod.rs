@@ -61,8 +61,10 @@ pub(super) fn add(
             format!("localhost,{ours},::1,{HOSTNAME}")
         };
         point_at_proxy(&listen(Service::Proxy), &direct, env, tree);
-        let reachable =
-            forwarded.iter().filter(|_| host_loopback).map(|&port| local(port).to_string());
+        let reachable = forwarded
+            .iter()
+            .filter(|_| host_loopback)
+            .flat_map(|port| [format!("127.0.0.1:{port}"), format!("localhost:{port}")]);
         allow.extend(reachable.map(|address| address.parse().expect("an address is a pattern")));
     }
     let brokers = keys::brokers(network)?;
