@@ -1,48 +1,53 @@
 //! The launcher beside bubblewrap, as an ordinary user. `cargo bench -- WORD` picks sections.
-//!
-//! Commands are taken in turn within one run and compared by their medians, because absolute times
-//! drift between runs.
+
+mod common;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::unix::fs::{PermissionsExt, chown};
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+use common::{Bench, figure, medians, peak_resident_kib, run, target, times};
 
 const BUBBLEWRAP: &str = "bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr \
     --symlink usr/lib /lib --symlink usr/lib64 /lib64 --symlink usr/bin /bin \
     --proc /proc --dev /dev --tmpfs /tmp";
 const TRUE: &str = "/usr/bin/true";
-const ORDINARY_ID: u32 = 54321;
 
 fn main() {
-    // On disk, because digests of files on a tmpfs are never cached.
-    let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
-    let bench = Bench::new(scratch.path());
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let sections: [(_, fn(&Bench)); 5] =
-        [("launch", launch), ("files", files), ("grants", grants), ("relay", relay), ("pin", pin)];
-    for (name, section) in sections {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            println!("\n{name}");
-            section(&bench);
-        }
-    }
+    let version = Command::new("bwrap").arg("--version").status();
+    assert!(version.is_ok(), "install bubblewrap, the baseline");
+    common::run_sections(&[
+        ("launch", launch),
+        ("files", files),
+        ("grants", grants),
+        ("relay", relay),
+        ("pin", pin),
+    ]);
 }
 
 fn launch(bench: &Bench) {
+    // Nothing is dialled: `true` makes no request.
+    let mut with_egress =
+        bench.exec(&format!("--allow-host example.test --broker anthropic -- {TRUE}"));
+    with_egress.env("ANTHROPIC_API_KEY", "sk-made-up");
     let commands = [
         bench.command(TRUE),
         bench.command(&format!("{BUBBLEWRAP} {TRUE}")),
         bench.exec(&format!("-- {TRUE}")),
         bench.exec(&format!("--policy strict -- {TRUE}")),
+        with_egress,
     ];
-    let [bare, bubblewrap, ours, strict] = medians(1000, commands, run);
-    times(&[("bare", bare), ("bubblewrap", bubblewrap), ("safe-cli", ours), ("strict", strict)]);
+    let [bare, bubblewrap, ours, strict, egress] = medians(1000, commands, run);
+    times(&[
+        ("bare", bare),
+        ("bubblewrap", bubblewrap),
+        ("safe-cli", ours),
+        ("strict", strict),
+        ("with proxy and broker", egress),
+    ]);
     target("safe-cli / bubblewrap", ours / bubblewrap, 0.75);
+    target("with proxy and broker / bubblewrap", egress / bubblewrap, 1.0);
     figure("time added to bare, safe-cli / bubblewrap", (ours - bare) / (bubblewrap - bare));
 }
 
@@ -133,100 +138,4 @@ fn pin(bench: &Bench) {
     let [unpinned, later] = medians(1000, [bench.exec("-- ./large"), pinned()], run);
     times(&[("300 MB, not pinned", unpinned), ("pinned, first", first), ("pinned, later", later)]);
     target("pinned / not pinned", later / unpinned, 1.10);
-}
-
-struct Bench {
-    root: PathBuf,
-    binary: PathBuf,
-}
-
-impl Bench {
-    /// Root gives itself up, after copying the binary to where an ordinary user can reach it.
-    fn new(root: &Path) -> Self {
-        let binary = root.join("safe-cli");
-        fs::copy(env!("CARGO_BIN_EXE_safe-cli"), &binary).unwrap();
-        fs::set_permissions(root, fs::Permissions::from_mode(0o755)).unwrap();
-        if geteuid().is_root() {
-            chown(root, Some(ORDINARY_ID), Some(ORDINARY_ID)).unwrap();
-            setgroups(&[])
-                .and(setgid(Gid::from_raw(ORDINARY_ID)))
-                .and(setuid(Uid::from_raw(ORDINARY_ID)))
-                .unwrap();
-            nix::sys::prctl::set_dumpable(true).unwrap();
-        }
-        fs::create_dir(root.join("home")).unwrap();
-        std::env::set_current_dir(root).unwrap();
-        let bench = Self { root: root.into(), binary };
-        let version = bench.command("bwrap --version").stdout(Stdio::inherit()).status();
-        assert!(version.is_ok(), "install bubblewrap, the baseline");
-        bench
-    }
-
-    fn exec(&self, args: &str) -> Command {
-        self.command(&format!("{} exec {args}", self.binary.display()))
-    }
-
-    /// By full path, so that each is started the same way and none pays for a search.
-    fn command(&self, line: &str) -> Command {
-        let mut words = line.split_whitespace();
-        let mut command = Command::new(Path::new("/usr/bin").join(words.next().unwrap()));
-        command
-            .args(words)
-            .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
-            .env("HOME", self.root.join("home"));
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        command
-    }
-}
-
-fn run(command: &mut Command) {
-    assert!(command.status().unwrap().success(), "failed: {command:?}");
-}
-
-/// The order is shuffled each round, since a launch pays for the teardown of the one before it.
-fn medians<const N: usize>(
-    rounds: usize,
-    mut commands: [Command; N],
-    mut run: impl FnMut(&mut Command),
-) -> [f64; N] {
-    let mut samples: [Vec<Duration>; N] = std::array::from_fn(|_| Vec::new());
-    let mut order: [usize; N] = std::array::from_fn(|index| index);
-    let mut seed = 1u64;
-    for _ in 0..rounds {
-        for last in 1..N {
-            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            order.swap(last, (seed >> 33) as usize % (last + 1));
-        }
-        for index in order {
-            let started = Instant::now();
-            run(&mut commands[index]);
-            samples[index].push(started.elapsed());
-        }
-    }
-    samples.map(|mut times| times.select_nth_unstable(rounds / 2).1.as_secs_f64())
-}
-
-fn peak_resident_kib(supervisor: u32) -> u64 {
-    let of = |pid: &str| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
-    };
-    let init =
-        fs::read_to_string(format!("/proc/{supervisor}/task/{supervisor}/children")).unwrap();
-    of(&supervisor.to_string()) + of(init.trim())
-}
-
-fn times(rows: &[(&str, f64)]) {
-    rows.iter().for_each(|(name, seconds)| println!("  {name:<44} {:>9.2} ms", seconds * 1e3));
-}
-
-fn figure(name: &str, value: f64) {
-    println!("  {name:<44} {value:>9.2}");
-}
-
-fn target(name: &str, value: f64, most: f64) {
-    let verdict = if value <= most { "met" } else { "MISSED" };
-    println!("  {name:<44} {value:>9.2}    at most {most}: {verdict}");
 }

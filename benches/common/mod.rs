@@ -1,0 +1,122 @@
+//! Commands are taken in turn within one run and compared by their medians, because absolute times
+//! drift between runs.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+
+const ORDINARY_ID: u32 = 54321;
+
+pub type Section = (&'static str, fn(&Bench));
+
+/// Runs the sections that the command line names, or all.
+pub fn run_sections(sections: &[Section]) {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    // On disk, because digests of files on a tmpfs are never cached.
+    let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
+    let bench = Bench::new(scratch.path());
+    for (name, section) in sections {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            println!("\n{name}");
+            section(&bench);
+        }
+    }
+}
+
+pub struct Bench {
+    pub root: PathBuf,
+    pub binary: PathBuf,
+}
+
+impl Bench {
+    /// Root gives itself up, after copying the programs to where an ordinary user can reach them.
+    pub fn new(root: &Path) -> Self {
+        let binary = root.join("safe-cli");
+        fs::copy(env!("CARGO_BIN_EXE_safe-cli"), &binary).unwrap();
+        fs::copy(std::env::current_exe().unwrap(), root.join("bench")).unwrap();
+        fs::set_permissions(root, fs::Permissions::from_mode(0o755)).unwrap();
+        if geteuid().is_root() {
+            chown(root, Some(ORDINARY_ID), Some(ORDINARY_ID)).unwrap();
+            setgroups(&[])
+                .and(setgid(Gid::from_raw(ORDINARY_ID)))
+                .and(setuid(Uid::from_raw(ORDINARY_ID)))
+                .unwrap();
+            nix::sys::prctl::set_dumpable(true).unwrap();
+        }
+        fs::create_dir(root.join("home")).unwrap();
+        std::env::set_current_dir(root).unwrap();
+        Self { root: root.into(), binary }
+    }
+
+    pub fn exec(&self, args: &str) -> Command {
+        self.command(&format!("{} exec {args}", self.binary.display()))
+    }
+
+    /// By full path, so that each is started the same way and none pays for a search.
+    pub fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(Path::new("/usr/bin").join(words.next().unwrap()));
+        command
+            .args(words)
+            .env_clear()
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+            .env("HOME", self.root.join("home"));
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+}
+
+pub fn run(command: &mut Command) {
+    assert!(command.status().unwrap().success(), "failed: {command:?}");
+}
+
+/// The order is shuffled each round, since a launch pays for the teardown of the one before it.
+pub fn medians<const N: usize>(
+    rounds: usize,
+    mut commands: [Command; N],
+    mut run: impl FnMut(&mut Command),
+) -> [f64; N] {
+    let mut samples: [Vec<Duration>; N] = std::array::from_fn(|_| Vec::new());
+    let mut order: [usize; N] = std::array::from_fn(|index| index);
+    let mut seed = 1u64;
+    for _ in 0..rounds {
+        for last in 1..N {
+            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            order.swap(last, (seed >> 33) as usize % (last + 1));
+        }
+        for index in order {
+            let started = Instant::now();
+            run(&mut commands[index]);
+            samples[index].push(started.elapsed());
+        }
+    }
+    samples.map(|mut times| times.select_nth_unstable(rounds / 2).1.as_secs_f64())
+}
+
+pub fn peak_resident_kib(supervisor: u32) -> u64 {
+    let of = |pid: &str| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+    };
+    let init =
+        fs::read_to_string(format!("/proc/{supervisor}/task/{supervisor}/children")).unwrap();
+    of(&supervisor.to_string()) + of(init.trim())
+}
+
+pub fn times(rows: &[(&str, f64)]) {
+    rows.iter().for_each(|(name, seconds)| println!("  {name:<44} {:>9.2} ms", seconds * 1e3));
+}
+
+pub fn figure(name: &str, value: f64) {
+    println!("  {name:<44} {value:>9.2}");
+}
+
+pub fn target(name: &str, value: f64, most: f64) {
+    let verdict = if value <= most { "met" } else { "MISSED" };
+    println!("  {name:<44} {value:>9.2}    at most {most}: {verdict}");
+}
