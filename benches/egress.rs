@@ -44,7 +44,7 @@ fn tunnel(bench: &Bench) {
         let client = format!("{}/bench client {work} {port}", bench.root.display());
         let flags = format!("--allow-host good.test:{port} --resolve good.test=127.0.0.1");
         let [direct, tunnelled] =
-            medians(7, [bench.command(&client), bench.exec(&format!("{flags} -- {client}"))], run);
+            medians(9, [bench.command(&client), bench.exec(&format!("{flags} -- {client}"))], run);
         times(&[(&format!("4 GiB {work}, direct"), direct), ("through a tunnel", tunnelled)]);
         let ratio = direct / tunnelled;
         println!(

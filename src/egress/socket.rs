@@ -56,9 +56,10 @@ impl Socket {
     fn new(stream: TcpStream, meter: Option<(Arc<Ledger>, Target)>) -> Self {
         // Each event of a stream goes at once.
         let _ = stream.set_nodelay(true);
-        // A loopback has no congestion, and the pacing of a default such as BBR only slows it.
+        // A loopback has no congestion to pace for, and no delay for its window to be tuned by.
         if stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback()) {
             let _ = setsockopt(&stream, sockopt::TcpCongestion, &"reno".into());
+            let _ = setsockopt(&stream, sockopt::RcvBuf, &(512 << 10));
         }
         let (finished, read_to_end, refused) = Default::default();
         Self(Arc::new(State { stream, meter, finished, read_to_end, refused }))

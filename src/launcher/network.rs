@@ -18,6 +18,8 @@ impl Network {
         let create = || {
             unshare(CloneFlags::CLONE_NEWNET)
                 .during(Layer::Namespaces, "creating the network namespace")?;
+            // The host's default may pace its sending, as BBR does, which only slows a loopback.
+            let _ = std::fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
             sys::set_loopback(true).during(Layer::Capabilities, "bringing the loopback up")?;
             sys::network_namespace().during(Layer::Capabilities, "opening the network namespace")
         };
