@@ -56,10 +56,9 @@ impl Socket {
     fn new(stream: TcpStream, meter: Option<(Arc<Ledger>, Target)>) -> Self {
         // Each event of a stream goes at once.
         let _ = stream.set_nodelay(true);
-        // A loopback has no congestion to pace for, and no delay for its window to be tuned by.
-        if stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback()) {
+        // A loopback has no congestion, and the pacing of a default such as BBR only slows it.
+        if is_local(&stream) {
             let _ = setsockopt(&stream, sockopt::TcpCongestion, &"reno".into());
-            let _ = setsockopt(&stream, sockopt::RcvBuf, &(512 << 10));
         }
         let (finished, read_to_end, refused) = Default::default();
         Self(Arc::new(State { stream, meter, finished, read_to_end, refused }))
@@ -96,6 +95,13 @@ impl Socket {
         tokio::select! {
             done = work => Some(done),
             () = gone => None,
+        }
+    }
+
+    /// For a stream that has proved busy. A loopback has no delay for its window to be tuned by.
+    pub fn expect_bulk(&self) {
+        if is_local(&self.0.stream) {
+            let _ = setsockopt(self, sockopt::RcvBuf, &(512 << 10));
         }
     }
 
@@ -207,6 +213,10 @@ impl Socket {
             }
         }
     }
+}
+
+fn is_local(stream: &TcpStream) -> bool {
+    stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback())
 }
 
 impl Drop for State {

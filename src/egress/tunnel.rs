@@ -51,6 +51,7 @@ async fn copy(from: &Socket, to: &Socket, first: Bytes) -> io::Result<()> {
         if copied >= BULK {
             copied = 0;
             if let Some(pipe) = Pipe::wide() {
+                from.expect_bulk();
                 pipe.splice(from, to).await?;
             }
         }

@@ -96,9 +96,14 @@ fn commit(
     root::fill(&root, parts, plan, &mut rules)?;
     umask(callers_mask);
     streams.reopen_input(&root, plan)?;
-    root::enter(root)?;
-    network.enter(plan.loopback)?;
-    network::hand_out_listeners(&plan.listen, channel)?;
+    if plan.listen.is_empty() {
+        // Last, since its thread may still be at work.
+        root::enter(root).and_then(|()| network.enter(plan.loopback))?;
+    } else {
+        network.enter(plan.loopback)?;
+        network::hand_out_listeners(&plan.listen, channel)?;
+        root::enter(root)?;
+    }
     streams.grant_reopening(plan, &mut rules).during(Layer::Landlock, "granting open files")?;
     let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
     let pty = streams.open_pty(channel).during(Layer::Streams, "opening a terminal")?;

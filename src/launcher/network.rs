@@ -18,12 +18,14 @@ impl Network {
         let create = || {
             unshare(CloneFlags::CLONE_NEWNET)
                 .during(Layer::Namespaces, "creating the network namespace")?;
-            // The host's default may pace its sending, as BBR does, which only slows a loopback.
-            let _ = std::fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
             sys::set_loopback(true).during(Layer::Capabilities, "bringing the loopback up")?;
             sys::network_namespace().during(Layer::Capabilities, "opening the network namespace")
         };
-        thread::Builder::new().spawn(create).map(Self).during(Layer::Process, "starting a thread")
+        thread::Builder::new()
+            .stack_size(64 << 10)
+            .spawn(create)
+            .map(Self)
+            .during(Layer::Process, "starting a thread")
     }
 
     /// Leaves init with one thread again.
@@ -36,6 +38,7 @@ impl Network {
 }
 
 /// A socket stays in the namespace that it was made in, so the supervisor accepts from inside.
+/// Needs the host's /proc.
 pub(super) fn hand_out_listeners(
     addresses: &[SocketAddrV4],
     channel: &Channel,
@@ -50,16 +53,16 @@ pub(super) fn hand_out_listeners(
         socket::bind(listener.as_raw_fd(), &SockaddrIn::from(address))?;
         socket::listen(&listener, Backlog::MAXCONN).and(Ok(listener))
     };
+    // The host's default may pace its sending, as BBR does, which only slows a loopback.
+    let _ = std::fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
     let listeners = addresses
         .iter()
         .map(listen)
         .collect::<nix::Result<Vec<_>>>()
         .during(Layer::Egress, "listening")?;
-    if !listeners.is_empty() {
-        channel.send_with(
-            Message::Listeners,
-            &listeners.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(),
-        );
-    }
+    channel.send_with(
+        Message::Listeners,
+        &listeners.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(),
+    );
     Ok(())
 }

@@ -108,6 +108,12 @@ macro_rules! entry_point {
 /// The rest of Rust's start-up: no SIGPIPE, and no closed standard stream for a file of ours to
 /// become.
 pub fn settle_in() -> std::io::Result<()> {
+    // Our threads hardly allocate, and a heap for each would be mapped and unmapped on every launch.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: takes no pointer.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     // SAFETY: F_GETFD takes no pointer, and the path is a C string.
