@@ -14,7 +14,8 @@ const BUNDLE: &str = "/.safe-cli/ca.pem";
 /// Where users name their extra certificates, and where clients look.
 const USUAL: [&str; 4] =
     ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
-const FOR_ONE_CLIENT: [&str; 3] = ["GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO"];
+const FOR_ONE_CLIENT: [&str; 4] =
+    ["GIT_SSL_CAINFO", "PIP_CERT", "npm_config_cafile", "CARGO_HTTP_CAINFO"];
 const MARKS: [&str; 2] = ["-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"];
 
 /// The system's certificates and the extra ones, if there are any extra.
