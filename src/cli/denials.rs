@@ -5,7 +5,7 @@ use std::path::Path;
 use super::print::quoted;
 use crate::egress::{self, Summary};
 use crate::observe::{Access, Denial, Remedy, Subject};
-use crate::report;
+use crate::{policy, report};
 
 /// Programs probe many system paths that they do without. The report has them all.
 const MAX_SYSTEM_PATHS: usize = 15;
@@ -85,7 +85,7 @@ fn verb(access: Access) -> &'static str {
 
 fn fix(remedy: &Remedy) -> String {
     let line = |key, path: &Path| {
-        let path = serde_json::Value::from(path.to_string_lossy().replace("${", "$${"));
+        let path = serde_json::Value::from(policy::literal(path));
         format!("\"filesystem\": {{\"{key}\": [{path}]}}")
     };
     match remedy {

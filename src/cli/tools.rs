@@ -9,6 +9,7 @@ use super::refusal::Refusal;
 use crate::binary::{Inspector, Pin};
 use crate::doctor::{self, Check};
 use crate::host::Caller;
+use crate::policy;
 
 pub fn pin(command: &Path, json: bool) -> u8 {
     let caller = &Caller::current();
@@ -23,7 +24,7 @@ pub fn pin(command: &Path, json: bool) -> u8 {
         .and_then(|program| Ok((Pin::new(caller, &program)?.digest()?.0, program.path)));
     match pinned.map_err(Refusal::from) {
         Ok((digest, path)) if json => {
-            let path = path.to_string_lossy().replace("${", "$${");
+            let path = policy::literal(&path);
             out(&format!("{}\n", json!({"path": path, "sha256": digest.to_string()})))
         }
         Ok((digest, path)) => out(&format!("{digest}  {}\n", inert(&path.to_string_lossy()))),

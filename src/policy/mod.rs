@@ -13,6 +13,7 @@ mod variables;
 
 pub use compose::Composer;
 pub use source::BUILT_IN;
+pub use variables::literal;
 
 use std::ffi::OsString;
 use std::fmt;

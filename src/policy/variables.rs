@@ -17,6 +17,11 @@ const MOVABLE: [(&str, &str); 6] = [
     ("XDG_STATE_HOME", ".local/state"),
 ];
 
+/// `path` as a policy file must spell it, so that no part is taken for a variable.
+pub fn literal(path: &Path) -> String {
+    path.to_string_lossy().replace("${", "$${")
+}
+
 pub(super) struct Variables<'a> {
     pub caller: &'a Caller,
     pub policy_directory: Option<&'a Path>,
