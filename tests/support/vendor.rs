@@ -164,7 +164,8 @@ impl Vendor {
 }
 
 /// A CLI's login file: its path under home, and its content. The refresh token is `refresh-1`,
-/// and the access token ends in `access-1`. Each refresh adds one to both.
+/// and the access token ends in `access-1`. Each refresh adds one to both. Gemini never stores
+/// a new refresh token, so it can refresh only once here.
 pub fn login(adapter: &str, expired: bool) -> (&'static str, Value) {
     let expiry = if expired { now() - LIFETIME } else { now() + LIFETIME };
     match adapter {
@@ -202,7 +203,11 @@ pub fn login(adapter: &str, expired: bool) -> (&'static str, Value) {
 
 /// OpenAI's clients read the claims of their tokens, but do not check the signature.
 fn jwt(expiry: u64, signature: &str) -> String {
-    let account = json!({"chatgpt_account_id": "account-mock", "chatgpt_plan_type": "plus"});
+    // Without a user, Codex takes a refreshed token for someone else's, and stops.
+    let account = json!({
+        "chatgpt_account_id": "account-mock", "chatgpt_user_id": "user-mock",
+        "chatgpt_plan_type": "plus",
+    });
     let claims = json!({"exp": expiry, "https://api.openai.com/auth": account});
     let [head, claims] = [json!({"alg": "none"}), claims]
         .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
