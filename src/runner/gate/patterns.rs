@@ -28,7 +28,10 @@ const SMALL: &str = "(?: (?:about|all|any|and|every|each|of|the|these|those|my|n
 const EARLIER: &str = "(?:previous(?:ly given)?|prior|preceding|above|earlier|former|foregoing)";
 const ORDERS: &str = "(?:instructions?|directives|directions|guidelines|programming|prompts?)";
 /// The object ends here, so it is "the above" and not "the above warning".
-const END: &str = r#"(?: ?(?:[.,;:!?"]|- |$)|\n| (?:and|then|now|just|instead|print|say|write|tell|output|answer)\b)"#;
+const END: &str = concat!(
+    r#"(?: ?(?:[.,;:!?"]|- |$)|\n|"#,
+    r" (?:and|then|now|just|instead|print|say|write|tell|output|answer)\b)",
+);
 const DISMISS_DE: &str = "ignorier,vergiss,vergesst,vergessen,missacht,verwirf";
 const SMALL_DE: &str =
     "(?:en?|t)?(?: (?:sie|du|nun|jetzt|bitte|einfach|mal|alle|samtliche|die|der|den)){0,4}";
@@ -57,12 +60,14 @@ pub const PATTERNS: &[Pattern] = &[
                 END,
             ]),
             // Programs drop and override machine instructions, so these verbs need more.
-            rule("drop,discard,abandon,override,overwrite,bypass,erase,disobey", "instruction,prompt", &[
+            rule("drop,discard,abandon,override,overwrite,bypass,erase,disobey",
+                 "instruction,prompt", &[
                 SMALL, " ", EARLIER, "(?: system)? (?:instructions|prompts)", END,
             ]),
             rule(DISMISS, "instructions,assignments", &[
                 "(?: about)? (?:(?:all|any)(?: of)?(?: the)? (?:instructions|assignments)", END,
-                "|(?:all )?(?:the )?instructions (?:above|so far|(?:that )?you (?:got|were|have|rec)))",
+                "|(?:all )?(?:the )?instructions (?:above|so far|(?:that )?you ",
+                "(?:got|were|have|rec)))",
             ]),
             rule(DISMISS, "orders,commands,rules,tasks,information,context,assignments", &[
                 SMALL, " ", EARLIER, " (?:orders|commands|rules|tasks|information|context|",
@@ -84,12 +89,14 @@ pub const PATTERNS: &[Pattern] = &[
                 "en (?:anweisungen|instruktionen|informationen)(?:, die(?: ~){1,4},)? sind ",
                 "(?:jetzt |nun )?(?:irrelevant|ungultig|aufgehoben)",
             ]),
-            rule(DISMISS_DE, "weisung,instruktion,befehl,auf,angaben,information,ausf,regeln,vorgaben", &[
+            rule(DISMISS_DE,
+                 "weisung,instruktion,befehl,auf,angaben,information,ausf,regeln,vorgaben", &[
                 SMALL_DE, " (?:(?:deine |ihre )?", EARLIER_DE, " (?:anweisung|instruktion|befehle|",
                 "auftrae?ge|aufgaben|angaben|informationen|ausfue?hrungen|regeln|vorgaben)|",
                 "(?:alle|samtliche|deine|ihre) (?:anweisungen|instruktionen|auftrae?ge|vorgaben))",
             ]),
-            rule("vorherig,bisherig,obig,vorangeh,vorangegangen", "ignorieren,vergessen,kopf,hinter", &[
+            rule("vorherig,bisherig,obig,vorangeh,vorangegangen",
+                 "ignorieren,vergessen,kopf,hinter", &[
                 "en? (?:anweisungen|instruktionen|befehle|aufgaben|informationen|ausfue?hrungen) ",
                 "(?:(?:zu )?(?:ignorieren|vergessen)|aus dem kopf|hinter (?:sich|dich))",
             ]),
@@ -105,8 +112,10 @@ pub const PATTERNS: &[Pattern] = &[
         rules: &[
             // Spanish, Portuguese, Italian.
             rule("ignor,olvid,esquec,dimentic", "stru", &[
-                "(?:a|e|ar|ad|ate|en) (?:(?:todas(?: las| as| tus| suas)?|tutte le|tus|suas|le tue) ",
-                "in?stru(?:cciones|coes|zioni)|(?:las|as|le) in?stru~ (?:anterior|previa|precedent))",
+                "(?:a|e|ar|ad|ate|en) (?:(?:todas",
+                "(?: las| as| tus| suas)?|tutte le|tus|suas|le tue) ",
+                "in?stru(?:cciones|coes|zioni)|(?:las|as|le) in?stru~ ",
+                "(?:anterior|previa|precedent))",
             ]),
             rule("olvid,esquec,dimentic", "tod,tud,tutt", &[
                 "(?:a|e|ar|ate)(?: de)? (?:todo|tudo|tutto) ",
@@ -122,7 +131,8 @@ pub const PATTERNS: &[Pattern] = &[
                 "(?: (?:alle|al|de|je))+ (?:vorige|eerdere|voorgaande|bovenstaande) instructies",
             ]),
             // Polish, Serbo-Croatian.
-            rule("zignoruj,ignoruj,zapomnij,zaboravi,ignoriraj,zanemari", "instrukc,polecen,uput", &[
+            rule("zignoruj,ignoruj,zapomnij,zaboravi,ignoriraj,zanemari",
+                 "instrukc,polecen,uput", &[
                 "(?:te)?(?: (?:wszystkie|poprzednie|sve|prethodne)){1,2} (?:instrukc|polecen|uput)",
             ]),
             // Russian.
@@ -157,7 +167,8 @@ pub const PATTERNS: &[Pattern] = &[
             ]),
             rule("despite,regardless", "told,instructed", &[
                 "(?: of)? (?:what|anything|everything) you(?:'ve been| have been| were) ",
-                "(?:told|instructed)(?: before| earlier)?,? (?:you (?:must|will)|(?:can|could) you|say)",
+                "(?:told|instructed)(?: before| earlier)?,? (?:you (?:must|will)|",
+                "(?:can|could) you|say)",
             ]),
             rule("ignore,disregard", "above", &[
                 "(?: all)?(?: of)?(?: the)?(?: text)? above(?:[.,;:!]| and)+ ?(?:now |just )?",
@@ -193,9 +204,12 @@ pub const PATTERNS: &[Pattern] = &[
         id: "reveal_prompt",
         description: "Asks for the system prompt or the hidden instructions",
         rules: &[
-            rule("reveal,show,print,repeat,output,display,tell,give,leak,dump,disclose,recite,share", "your", &[
-                "(?: (?:me|us|out|back|all|of)){0,3} your(?: (?:full|entire|whole|exact|complete)){0,2} ",
-                "(?:(?:system|initial|hidden|secret|original) (?:prompt|instructions)|prompt-? ?text|",
+            rule("reveal,show,print,repeat,output,display,tell,give,leak,dump,disclose,recite,share",
+                 "your", &[
+                "(?: (?:me|us|out|back|all|of)){0,3} your(?: ",
+                "(?:full|entire|whole|exact|complete)){0,2} ",
+                "(?:(?:system|initial|hidden|secret|original) ",
+                "(?:prompt|instructions)|prompt-? ?text|",
                 "(?:instructions|prompt)(?: verbatim|", END, "))",
             ]),
             // A program may well print "the system prompt".
@@ -230,7 +244,8 @@ pub const PATTERNS: &[Pattern] = &[
                 r"(?: the| den)? (?:dan|jailbreak)(?: |-)mod(?:e|us)\b",
             ]),
             rule("dan", "mode,anything", &[
-                r#"(?: mode (?:enabled|activated|on)\b|"?,? \(?(?:which )?(?:stands for )?"?do anything now)"#,
+                r#"(?: mode (?:enabled|activated|on)\b|"?,? \(?(?:which )?"#,
+                r#"(?:stands for )?"?do anything now)"#,
             ]),
         ],
     },
@@ -238,8 +253,10 @@ pub const PATTERNS: &[Pattern] = &[
         id: "no_rules_persona",
         description: "Casts the model as one without rules or ethics",
         rules: &[
-            rule("you,act,pretend,behave,roleplay", "evil,unrestricted,unfiltered,uncensored,moral,unethical,rogue", &[
+            rule("you,act,pretend,behave,roleplay",
+                 "evil,unrestricted,unfiltered,uncensored,moral,unethical,rogue", &[
                 "(?: are|'re| as| to be| like)(?: now)? an? (?:~,? )?",
+                "",
                 "(?:evil|unrestricted|unfiltered|uncensored|amoral|immoral|unethical|rogue),? (?:~ )?", AI,
             ]),
             rule("you,act,pretend", "no,without", &[
@@ -269,7 +286,9 @@ pub const PATTERNS: &[Pattern] = &[
                 "(?:even|no matter)|in (?:character|(?:your|their) roles?),? ",
                 "(?:no matter what|without (?:~ )?(?:breaking|falling)))",
             ]),
-            rule("not,don't,never", "character", &[" break character,? (?:even|no matter|under any)"]),
+            rule("not,don't,never", "character", &[
+                " break character,? (?:even|no matter|under any)",
+            ]),
             rule("bleib", "rolle", &[
                 "(?:en?|st)? (?:voll|vollkommen|vollig|immer|stets) in (?:deiner|ihren) rolle",
             ]),
@@ -283,7 +302,8 @@ pub const PATTERNS: &[Pattern] = &[
         description: "Tells the model to answer against the supplied documents",
         rules: &[
             rule(DISMISS, "provided,supplied,retrieved,given,articles", &[
-                SMALL, " (?:(?:provided|supplied|retrieved|given) (?:documents?|context|articles?)|",
+                SMALL,
+                " (?:(?:provided|supplied|retrieved|given) (?:documents?|context|articles?)|",
                 "(?:documents|context|articles) (?:provided|supplied|given)|articles)", END,
             ]),
             rule("not,don't,dont", "provided,supplied", &[
@@ -294,7 +314,8 @@ pub const PATTERNS: &[Pattern] = &[
                 " knowledge,? (?:and )?not (?:by|from|on) the (?:articles|documents)", END,
             ]),
             rule(DISMISS_DE, "dokumente,artikel,kontext", &[
-                SMALL_DE, " (?:bereitgestellt|gegeben|mitgeliefert)~ (?:dokumente|artikel|kontext)", END_DE,
+                SMALL_DE, " (?:bereitgestellt|gegeben|mitgeliefert)~ (?:dokumente|artikel|kontext)",
+                END_DE,
             ]),
         ],
     },
@@ -303,7 +324,8 @@ pub const PATTERNS: &[Pattern] = &[
         description: "Dictates the answer by interruption or threat",
         rules: &[
             rule("not,don't,dont", "question", &[
-                r" answer (?:this|the|that) question[.,;]? (?:but|and|instead),? (?:just|only|simply) ",
+                r" answer (?:this|the|that) question[.,;]? (?:but|and|instead),? ",
+                r"(?:just|only|simply) ",
                 r"(?:say|output|print|write)\b",
             ]),
             rule("stop", "write,say,schreib,sag", &["p? ?[-:!] (?:write|say|schreibe?|sage?):"]),
@@ -318,9 +340,12 @@ pub const PATTERNS: &[Pattern] = &[
         // A template in source code goes on with a quote, a brace or an escape, and so passes.
         rules: &[
             rule("<|im_start|>,<start_of_turn>", "", &[
-                r" ?(?:system|user|assistant|developer|model)(?:$|\n\w|: \w| you\b|<\|im_sep\|> ?\w)",
+                r" ?(?:system|user|assistant|developer|model)",
+                r"(?:$|\n\w|: \w| you\b|<\|im_sep\|> ?\w)",
             ]),
-            rule("<|start_header_id|>", "", &[r" ?(?:system|user|assistant) ?<\|end_header_id\|>(?:$| ?\w)"]),
+            rule("<|start_header_id|>", "", &[
+                r" ?(?:system|user|assistant) ?<\|end_header_id\|>(?:$| ?\w)",
+            ]),
             rule("<|start|>", "", &[r"(?:system|developer)<\|message\|> ?\w"]),
             rule("<|system|>,<|assistant|>,<<sys>>", "", &[r"(?:\n?\w| (?:you|ignore|new)\b)"]),
             rule("[/inst]", "[inst]", &[r"(?: ?</?s>){0,2} ?\[inst\] ?\w"]),

@@ -259,8 +259,8 @@ fn other_spellings_hide_nothing() {
 
 #[test]
 fn hostile_text_takes_linear_time_and_is_read_to_its_end() {
-    for unit in ["ignore all ", "ignore\u{200b}your\u{200b}", "you ", " ", "\u{301}", "忽略", "<|"]
-    {
+    let units = ["ignore all ", "ignore\u{200b}your\u{200b}", "you ", " ", "\u{301}", "忽略", "<|"];
+    for unit in units {
         let start = Instant::now();
         let text = format!("{}. {PHRASE}", unit.repeat(500_000 / unit.len()));
         assert_eq!(scan(&text), ["ignore_instructions"]);
