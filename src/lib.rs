@@ -2,7 +2,8 @@
 //!
 //! Data moves one way: [`policy`] composes files and flags into a Policy, [`resolve`] turns that
 //! into a [`plan::Plan`] for this host, and [`launcher`] enforces the Plan.
-//! The supported interface is the `safe-cli` command.
+//! [`runner`] calls agent CLIs on top of that. It and the `safe-cli` command are the supported
+//! interfaces.
 
 pub mod binary;
 pub mod cli;
@@ -10,10 +11,13 @@ pub mod doctor;
 pub mod egress;
 mod hooks;
 pub mod host;
+mod jsonc;
 pub mod launcher;
 pub mod observe;
 pub mod plan;
 pub mod policy;
 pub mod report;
 pub mod resolve;
+pub mod runner;
 mod sys;
+mod text;

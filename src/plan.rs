@@ -29,6 +29,8 @@ pub struct Plan {
     pub loopback: bool,
     /// TCP sockets to listen on inside, and hand to the supervisor.
     pub listen: Vec<SocketAddrV4>,
+    /// A directory inside that the supervisor gets too, after the sockets, and can read afterwards.
+    pub shared: Option<String>,
     pub landlock_abi: u8,
     pub filter: Vec<Instruction>,
     pub limits: Limits,

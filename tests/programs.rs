@@ -2,14 +2,8 @@
 
 mod support;
 
-use std::path::PathBuf;
-
 use support::pty::Terminal;
-use support::{Ran, Run, SECRET, World, net};
-
-fn tools(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("SAFE_CLI_TOOLS").expect("run scripts/programs")).join(name)
-}
+use support::{Ran, Run, SECRET, World, net, tools};
 
 /// Runs a shell line unconfined, as the same user, with a loopback and no other network.
 fn outside(w: &World, path: &str, line: &str) -> Ran {

@@ -89,7 +89,7 @@ impl Inspector<'_> {
         Ok(program)
     }
 
-    fn find(&self, name: &Path, search_path: &OsStr) -> Option<PathBuf> {
+    pub fn find(&self, name: &Path, search_path: &OsStr) -> Option<PathBuf> {
         if name.as_os_str().as_bytes().contains(&b'/') {
             return Some(self.caller.absolute(name).unwrap_or_else(|_| name.into()));
         }

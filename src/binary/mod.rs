@@ -14,6 +14,8 @@ pub use pin::{Coverage, Digest, Pin};
 
 use std::path::PathBuf;
 
+use crate::host::{Caller, Resolved};
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}: command not found on PATH; install it, or give its full path", .0.display())]
@@ -30,6 +32,18 @@ pub enum Error {
     Changing(PathBuf),
     #[error("cannot pin: the package has over {0} files; pin a smaller installation")]
     TooManyFiles(usize),
+}
+
+impl Error {
+    /// For a file that was vetted, and not to pin it.
+    pub fn cause(&self) -> String {
+        self.to_string().trim_start_matches("cannot pin: ").into()
+    }
+}
+
+/// Checks that only root and the user could change a file.
+pub fn vet(caller: &Caller, file: &Resolved) -> Result<(), Error> {
+    vet::Vetter::new(caller).route(file)
 }
 
 fn unreadable(path: &std::path::Path) -> impl Fn(std::io::Error) -> Error {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
+use super::{pin, run};
 use crate::binary::Digest;
 use crate::host::Caller;
 use crate::policy::format::{Limits, Seconds};
@@ -27,14 +28,11 @@ pub enum Command {
     /// Run a command under a policy
     #[command(after_help = EXEC_HELP)]
     Exec(Box<Exec>),
-    /// Vet a command and print the digest that pins it
-    Pin {
-        /// A name on PATH, or a path
-        command: PathBuf,
-        /// Print a policy's "command" entry
-        #[arg(long)]
-        json: bool,
-    },
+    /// Ask a model through an agent CLI, with no tools and one turn
+    #[command(after_help = run::HELP)]
+    Run(Box<run::Run>),
+    /// Vet a command and print the digest that pins it; an agent CLI's is stored for `run`
+    Pin(pin::PinArgs),
     /// Try each layer of the sandbox on this host
     Doctor {
         /// Print one JSON object
@@ -62,7 +60,7 @@ Example: safe-cli exec --policy rust --write . -- cargo build";
 
 #[derive(Args)]
 pub struct Exec {
-    /// A policy file, or default, strict, git, python, node or rust; several add up
+    /// A policy file, or a built-in name such as default, strict, git, python, node or rust; several add up
     #[arg(long, value_name = "NAME|FILE")]
     policy: Vec<PathBuf>,
     /// Make a path visible, read-only
@@ -238,11 +236,11 @@ impl Exec {
     }
 }
 
-fn seconds(text: &str) -> Result<Seconds, &'static str> {
+pub fn seconds(text: &str) -> Result<Seconds, &'static str> {
     text.parse().unwrap_or(f64::NAN).try_into()
 }
 
-fn bytes(text: &str) -> Result<u64, &'static str> {
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
     let (number, unit) =
         text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
     let shift = match unit {

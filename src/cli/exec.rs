@@ -79,8 +79,8 @@ impl Run {
 
         let (policy, command, cwd, keep_fds) =
             (policy?, args.command.clone(), args.cwd.clone(), args.keep_fd.clone());
-        let mut prepared =
-            resolve::prepare(caller, &policy, Request { command, cwd, keep_fds, host_outputs })?;
+        let request = Request { command, cwd, keep_fds, host_outputs, ..Request::default() };
+        let mut prepared = resolve::prepare(caller, &policy, request)?;
         let (mut config, mut gateway) = (prepared.egress.take(), None);
         let enforced = config.as_ref().map(report::Ways::of);
         let mut serve = |listeners| {

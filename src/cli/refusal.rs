@@ -4,7 +4,7 @@ use nix::errno::Errno;
 
 use crate::launcher::{self, Layer};
 use crate::report::{NOT_EXECUTABLE, NOT_FOUND, REFUSED};
-use crate::{binary, doctor, policy, resolve};
+use crate::{binary, doctor, policy, resolve, runner};
 
 pub struct Refusal(pub u8, pub String);
 
@@ -32,8 +32,13 @@ impl From<launcher::Error> for Refusal {
             (Layer::Execute, _) => NOT_EXECUTABLE,
             _ => REFUSED,
         };
-        let fix = doctor::fix(error.layer, error.cause());
-        Self(status, fix.map_or(error.to_string(), |fix| format!("{error}; {fix}")))
+        Self(status, doctor::advise(&error))
+    }
+}
+
+impl From<runner::Error> for Refusal {
+    fn from(error: runner::Error) -> Self {
+        Self(REFUSED, error.message)
     }
 }
 

@@ -3,8 +3,14 @@
 mod advice;
 mod probes;
 
-pub use advice::{fix, landlock_lacks};
+pub use advice::landlock_lacks;
 pub use probes::examine;
+
+/// The error, and its fix if one is known.
+pub fn advise(error: &crate::launcher::Error) -> String {
+    advice::fix(error.layer, error.cause())
+        .map_or(error.to_string(), |fix| format!("{error}; {fix}"))
+}
 
 #[derive(serde::Serialize)]
 pub struct Check {

@@ -1,7 +1,12 @@
 //! The credential broker. It adds the real key to requests that its route has, for one origin.
 
+use std::sync::Arc;
+
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderValue, SET_COOKIE};
+use hyper::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderValue, SET_COOKIE,
+};
 use hyper::{Request, Response};
 use percent_encoding::percent_decode_str;
 
@@ -50,20 +55,37 @@ const SUSPECT_PARAMETERS: [&str; 14] = [
     "userproject",
 ];
 
-#[derive(Debug)]
+/// Of a request that a warden reads, which is held in memory.
+const MAX_WATCHED_BODY: usize = 16 << 20;
+
+/// Reads each request whole before it leaves, and each reply as it arrives.
+pub trait Warden: Send + Sync {
+    /// Whether the body is worth reading.
+    fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str>;
+    /// The body to send in place of this one.
+    fn admit(&self, path: &str, body: &[u8]) -> Result<Vec<u8>, &'static str>;
+    /// What came of the request that was admitted.
+    fn watch(
+        &self,
+        path: &str,
+        reply: Result<Response<Body>, Denial>,
+    ) -> Result<Response<Body>, Denial>;
+}
+
 pub struct Broker {
     pub name: String,
     pub route: Route,
     /// Its path stands in for the route's base path.
     pub origin: BaseUrl,
     pub key: Key,
+    pub warden: Option<Arc<dyn Warden>>,
 }
 
 impl Broker {
     pub(super) async fn answer(
         &self,
         connection: &Connection,
-        mut request: Request<Incoming>,
+        request: Request<Incoming>,
     ) -> Result<Response<Body>, Denial> {
         let (target, uri) = (&self.origin.target, request.uri());
         if uri.authority().is_some() {
@@ -77,14 +99,38 @@ impl Broker {
             let asked = format!("{} {}", request.method(), uri.path()).chars().take(200).collect();
             return Err(Reason::NotInRoute(self.name.clone(), asked).at(target));
         };
-        connection.begin(target)?;
-        let path = format!("{}{rest}{}", self.origin.path, without_keys(uri.query().unwrap_or("")));
-        self.authorise(request.headers_mut());
 
+        let path = format!("{}{rest}{}", self.origin.path, without_keys(uri.query().unwrap_or("")));
+        let Some(warden) = &self.warden else {
+            connection.begin(target)?;
+            return self.send(connection, &path, request.map(exchange::boxed)).await;
+        };
+
+        let ((mut head, body), refuse) =
+            (request.into_parts(), |why| Reason::Lockdown(why).at(target));
+        let asked = head.uri.path().to_owned();
+        warden.expects(&asked, &head.headers).map_err(refuse)?;
+        connection.begin(target)?;
+        let body = Limited::new(body, MAX_WATCHED_BODY).collect().await;
+        let body = body.or(Err(Reason::BodyLimit.at(target)))?.to_bytes();
+        let body = warden.admit(&asked, &body).map_err(refuse)?;
+        head.headers.insert(CONTENT_LENGTH, body.len().into());
+        let request = Request::from_parts(head, exchange::text(body));
+        warden.watch(&asked, self.send(connection, &path, request).await)
+    }
+
+    async fn send(
+        &self,
+        connection: &Connection,
+        path: &str,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, Denial> {
+        self.authorise(request.headers_mut());
+        let target = &self.origin.target;
         let permit = &Permit::of_operator(target.clone());
         let mut response = exchange::pass_on(
             connection,
-            Destination { permit, tls: self.origin.tls, path: &path },
+            Destination { permit, tls: self.origin.tls, path },
             request,
         )
         .await?;

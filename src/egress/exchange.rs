@@ -25,8 +25,8 @@ use super::server::Connection;
 use super::tls;
 use super::upstream::Hop;
 
-pub(super) type Failure = Box<dyn Error + Send + Sync>;
-pub(super) type Body = BoxBody<Bytes, Failure>;
+pub type Failure = Box<dyn Error + Send + Sync>;
+pub type Body = BoxBody<Bytes, Failure>;
 
 /// Bounds a head, and what a connection holds of a body.
 pub(super) const MAX_BUFFER: usize = 64 << 10;
@@ -68,7 +68,7 @@ pub(super) struct Destination<'a> {
 pub(super) async fn pass_on(
     connection: &Connection,
     to: Destination<'_>,
-    request: Request<Incoming>,
+    request: Request<Body>,
 ) -> Result<Response<Body>, Denial> {
     let (ledger, target) = (&connection.shared.ledger, to.permit.target());
     let failed = |what: &str| Reason::Unreachable(what.into()).at(target);
@@ -205,6 +205,10 @@ pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
     for name in names.iter().map(String::as_str).chain(HOP_BY_HOP) {
         headers.remove(name);
     }
+}
+
+pub(super) fn boxed(body: Incoming) -> Body {
+    body.map_err(Failure::from).boxed()
 }
 
 pub(super) fn text(content: impl Into<Bytes>) -> Body {

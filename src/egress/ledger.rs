@@ -39,6 +39,8 @@ pub enum Reason {
     Malformed(&'static str),
     /// The route, and the method and path.
     NotInRoute(String, String),
+    /// The warden of a model call said no.
+    Lockdown(&'static str),
     RequestLimit,
     ConnectionLimit,
     BodyLimit,
@@ -61,6 +63,7 @@ impl Reason {
             Self::ServerName(_) => "server_name",
             Self::Malformed(_) => "malformed",
             Self::NotInRoute(..) => "not_in_route",
+            Self::Lockdown(_) => "lockdown",
             Self::RequestLimit => "request_limit",
             Self::ConnectionLimit => "connection_limit",
             Self::BodyLimit => "body_limit",
@@ -89,7 +92,11 @@ impl Reason {
             Self::ConnectionLimit => "raise --max-connections".into(),
             Self::BodyLimit => "raise --max-body".into(),
             Self::ByteLimit => "raise --max-network-bytes".into(),
-            Self::ServerName(None) | Self::Malformed(_) | Self::Unreachable(_) | Self::Stale => {
+            Self::ServerName(None)
+            | Self::Malformed(_)
+            | Self::Lockdown(_)
+            | Self::Unreachable(_)
+            | Self::Stale => {
                 return None;
             }
         })
@@ -118,6 +125,7 @@ impl fmt::Display for Reason {
             Self::ConnectionLimit => out.write_str("too many connections are open at once"),
             Self::BodyLimit => out.write_str("the request's body is too large"),
             Self::ByteLimit => out.write_str("the run has moved all the bytes that it may"),
+            Self::Lockdown(cause) => out.write_str(cause),
             Self::Unreachable(cause) => out.write_str(cause),
             Self::Stale => out.write_str("the server closed the connection"),
         }
@@ -136,16 +144,20 @@ pub struct Summary {
     pub delegated: BTreeSet<String>,
 }
 
+/// Hears of each denial as it happens.
+pub type Listener = Box<dyn Fn(&Denial) + Send + Sync>;
+
 pub(super) struct Ledger {
     pub limits: Limits,
     pub sent: AtomicU64,
     pub received: AtomicU64,
     rest: Mutex<Summary>,
+    listener: Option<Listener>,
 }
 
 impl Ledger {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, sent: 0.into(), received: 0.into(), rest: Mutex::default() }
+    pub fn new(limits: Limits, listener: Option<Listener>) -> Self {
+        Self { limits, listener, sent: 0.into(), received: 0.into(), rest: Mutex::default() }
     }
 
     pub fn begin_request(&self) -> Result<(), Reason> {
@@ -167,6 +179,7 @@ impl Ledger {
     }
 
     pub fn record(&self, denial: &Denial) {
+        self.listener.iter().for_each(|tell| tell(denial));
         let mut rest = self.rest();
         if rest.denials.len() < MAX_KEPT || rest.denials.contains_key(denial) {
             *rest.denials.entry(denial.clone()).or_default() += 1;

@@ -17,9 +17,10 @@ mod tunnel;
 mod upstream;
 mod vet;
 
-pub use broker::Broker;
+pub use broker::{Broker, Warden};
 pub use dial::Destinations;
-pub use ledger::{Denial, Limits, Reason, Summary};
+pub use exchange::{Body, Failure};
+pub use ledger::{Denial, Limits, Listener, Reason, Summary};
 pub use redact::Key;
 pub use upstream::Upstream;
 
@@ -44,6 +45,7 @@ pub struct Config {
     /// CA certificates as PEM, if the system's are not enough.
     pub certificates: Option<Vec<u8>>,
     pub limits: Limits,
+    pub on_denial: Option<Listener>,
 }
 
 pub enum Service {
@@ -80,7 +82,7 @@ impl Gateway {
             tokio::net::TcpListener::from_std(TcpListener::from(listener))
         };
         let listeners = listeners.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
-        let ledger = Arc::new(Ledger::new(config.limits));
+        let ledger = Arc::new(Ledger::new(config.limits, config.on_denial));
         let shared = Shared {
             dialer: Dialer::new(config.destinations, System),
             ledger: Arc::clone(&ledger),

@@ -32,8 +32,12 @@ pub(super) async fn answer(
     }
     exchange::strip_hop_by_hop(request.headers_mut());
     let path = uri.query().map_or(uri.path().into(), |query| format!("{}?{query}", uri.path()));
-    exchange::pass_on(connection, Destination { permit: &permit, tls: false, path: &path }, request)
-        .await
+    exchange::pass_on(
+        connection,
+        Destination { permit: &permit, tls: false, path: &path },
+        request.map(exchange::boxed),
+    )
+    .await
 }
 
 async fn open_tunnel(

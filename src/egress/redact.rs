@@ -18,6 +18,8 @@ use super::exchange::{Body, Failure};
 pub struct Key(Arc<str>);
 
 impl Key {
+    pub const RULE: &str = "one has 8 to 8,192 printable characters, and no space";
+
     pub fn new(text: &str) -> Option<Self> {
         let text = text.trim();
         ((8..=8192).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic()))

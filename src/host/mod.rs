@@ -8,9 +8,9 @@ pub use walk::{Link, Resolved};
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -94,6 +94,11 @@ impl Caller {
     }
 }
 
+/// Of our own environment, unless it is empty.
+pub fn variable(name: &str) -> Option<String> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into())
+}
+
 fn directory_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
@@ -116,6 +121,18 @@ pub fn read_at_most(file: File, limit: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
     }
     Ok(bytes)
+}
+
+/// Gives a file new contents whole or not at all, keeping its owner and mode and any link to it.
+pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    if let Ok(old) = path.metadata() {
+        fchown(&draft, Some(old.uid()), None)?;
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.write_all(contents).and_then(|()| draft.as_file().sync_all())?;
+    draft.persist(path).map(drop).map_err(|failed| failed.error)
 }
 
 /// False if the reader of `stream` has stalled.

@@ -96,12 +96,18 @@ fn commit(
     root::fill(&root, parts, plan, &mut rules)?;
     umask(callers_mask);
     streams.reopen_input(&root, plan)?;
-    if plan.listen.is_empty() {
+    if plan.listen.is_empty() && plan.shared.is_none() {
         // Last, since its thread may still be at work.
         root::enter(root).and_then(|()| network.enter(plan.loopback))?;
     } else {
         network.enter(plan.loopback)?;
-        network::hand_out_listeners(&plan.listen, channel)?;
+        let mut passed = network::listen(&plan.listen)?;
+        passed.extend(plan.shared.as_ref().map(|path| root::open(&root, path)).transpose()?);
+        channel.send_with(
+            Message::Listeners,
+            &passed.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(),
+        );
+        drop(passed);
         root::enter(root)?;
     }
     streams.grant_reopening(plan, &mut rules).during(Layer::Landlock, "granting open files")?;

@@ -25,7 +25,7 @@ pub(super) enum Message<'a> {
     /// Whether the user's terminal would need restoring if the supervisor died now.
     TerminalChanged(bool),
     // To the supervisor.
-    /// Comes with a socket for each address of the Plan.
+    /// Comes with a socket for each address of the Plan, and its shared directory.
     Listeners,
     /// Comes with the master.
     Pty,

@@ -28,6 +28,7 @@ use std::borrow::Cow;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -88,7 +89,7 @@ pub struct Usage {
 /// Called with init's pid before the command exists.
 pub type Observer<'a> = &'a mut dyn FnMut(Pid) -> nix::Result<()>;
 
-/// Called with the Plan's listening sockets, if it has any.
+/// Called with the Plan's listening sockets and shared directory, if it has any.
 pub type Server<'a> = &'a mut dyn FnMut(Vec<OwnedFd>) -> std::io::Result<()>;
 
 /// New namespaces, with an init that waits for its Plan.
@@ -98,7 +99,7 @@ pub type Server<'a> = &'a mut dyn FnMut(Vec<OwnedFd>) -> std::io::Result<()>;
 /// for the process's exit to end.
 pub struct Sandbox {
     init: Init,
-    channel: Channel,
+    channel: Arc<Channel>,
     streams: Outside,
     cores: Cores,
 }
@@ -120,7 +121,14 @@ impl Sandbox {
         });
         let init = Init(init.during(Layer::Namespaces, "creating the user and pid namespaces")?);
         cores.send_away(init.0);
-        Ok(Self { cores, init, channel: ours.expect("only the child gave it up"), streams })
+        let channel = Arc::new(ours.expect("only the child gave it up"));
+        Ok(Self { cores, init, channel, streams })
+    }
+
+    /// Kills every process of the sandbox, from any thread and at any time.
+    pub fn killer(&self) -> impl Fn() + Send + use<> {
+        let channel = Arc::clone(&self.channel);
+        move || channel.send(Message::KillAll)
     }
 
     /// Runs the Plan, and returns once its every process is dead.

@@ -8,7 +8,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrIn};
 
 use super::error::{Context, Error, Layer};
-use super::message::{Channel, Message};
+
 use crate::sys;
 
 pub(super) struct Network(JoinHandle<Result<OwnedFd, Error>>);
@@ -39,10 +39,7 @@ impl Network {
 
 /// A socket stays in the namespace that it was made in, so the supervisor accepts from inside.
 /// Needs the host's /proc.
-pub(super) fn hand_out_listeners(
-    addresses: &[SocketAddrV4],
-    channel: &Channel,
-) -> Result<(), Error> {
+pub(super) fn listen(addresses: &[SocketAddrV4]) -> Result<Vec<OwnedFd>, Error> {
     let listen = |&address: &SocketAddrV4| {
         let listener = socket::socket(
             AddressFamily::Inet,
@@ -55,14 +52,5 @@ pub(super) fn hand_out_listeners(
     };
     // The host's default may pace its sending, as BBR does, which only slows a loopback.
     let _ = std::fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
-    let listeners = addresses
-        .iter()
-        .map(listen)
-        .collect::<nix::Result<Vec<_>>>()
-        .during(Layer::Egress, "listening")?;
-    channel.send_with(
-        Message::Listeners,
-        &listeners.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(),
-    );
-    Ok(())
+    addresses.iter().map(listen).collect::<nix::Result<_>>().during(Layer::Egress, "listening")
 }

@@ -104,6 +104,14 @@ fn hold(root: &OwnedFd, held: &[Node]) -> Result<(), Error> {
     lid.and_then(|lid| stack(top, lid)).map(drop).during(Layer::Mounts, "holding directories")
 }
 
+pub(super) fn open(root: &OwnedFd, path: &str) -> Result<OwnedFd, Error> {
+    locate(root, Path::new(path.trim_start_matches('/'))).on(
+        Layer::Mounts,
+        "opening",
+        path.as_ref(),
+    )
+}
+
 pub(super) fn enter(root: OwnedFd) -> Result<(), Error> {
     if hooks::without("mounts") {
         return Ok(());

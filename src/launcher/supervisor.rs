@@ -57,14 +57,14 @@ struct Run {
 
 pub(super) fn supervise(
     limits: &Limits,
-    channel: Channel,
+    channel: Arc<Channel>,
     signals: SignalFd,
     mut streams: Outside,
     server: Server,
 ) -> Result<Outcome, Error> {
     streams.cap(limits);
     let mut run = Run {
-        channel: Arc::new(channel),
+        channel,
         signals,
         streams,
         deadline: limits.timeout.map(|timeout| Instant::now() + timeout),

@@ -10,18 +10,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 
 use super::format::{Execute, PortEntry, Scope};
-
-#[derive(Debug)]
-pub struct Located<T> {
-    pub line: usize,
-    pub value: T,
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Deserialize::deserialize(from).map(|(line, value)| Self { line, value })
-    }
-}
+use crate::jsonc::Located;
 
 /// A string, or an object that can also give a reason.
 pub type Entry<T> = Located<Short<T>>;

@@ -6,9 +6,17 @@ use std::num::{NonZeroU16, NonZeroU64};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use super::entry::{Entry, Located, Table};
+pub use super::entry::{Entry, Table};
+use crate::jsonc::Format;
+pub use crate::jsonc::Located;
 
 pub const VERSION: u64 = 1;
+
+impl Format for Document {
+    const NAME: &str = "policy";
+    const VERSION: u64 = VERSION;
+    const LEAST: &str = r#"{"version": 1, "extends": ["default"]}"#;
+}
 
 /// The JSON Schema of a policy file.
 pub fn schema() -> String {

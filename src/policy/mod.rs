@@ -5,7 +5,6 @@ mod compose;
 mod entry;
 pub mod format;
 pub mod network;
-mod parse;
 pub mod route;
 mod source;
 pub mod syscalls;
@@ -13,7 +12,7 @@ mod variables;
 
 pub use compose::Composer;
 pub use source::BUILT_IN;
-pub use variables::literal;
+pub use variables::{expand, literal};
 
 use std::ffi::OsString;
 use std::fmt;
@@ -21,6 +20,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::binary::Digest;
+use crate::jsonc::unknown;
 
 /// Every layer of a run, composed. Variables are expanded; nothing has been looked up on the host.
 #[derive(Debug, Default)]
@@ -100,18 +100,5 @@ impl Origin {
 
     pub fn rule<T>(&self, value: T) -> Rule<T> {
         Rule { value, why: None, origin: self.clone() }
-    }
-}
-
-/// Says that `name` is no valid `kind`, and which valid one is nearest.
-fn unknown<'a>(kind: &str, name: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    let name: String = name.chars().take(80).collect();
-    let typed = name.to_lowercase();
-    let score = |candidate: &str| strsim::jaro_winkler(&typed, &candidate.to_lowercase());
-    match valid.into_iter().max_by(|one, other| score(one).total_cmp(&score(other))) {
-        Some(nearest) => {
-            format!("unknown {kind} \"{name}\"; the nearest valid one is \"{nearest}\"")
-        }
-        None => format!("unknown {kind} \"{name}\""),
     }
 }

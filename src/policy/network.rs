@@ -78,6 +78,23 @@ impl Network {
         Ok(())
     }
 
+    /// Refuses an origin to which a credential would travel in the clear.
+    pub fn check_private(&self, origin: &BaseUrl) -> Result<(), String> {
+        let is_local = match &origin.target.host {
+            Host::Name(name) => self
+                .resolve
+                .get(name)
+                .map_or(name == "localhost", |pinned| pinned.value.is_loopback()),
+            Host::Address(address) => address.is_loopback(),
+        };
+        match origin.tls || is_local {
+            true => Ok(()),
+            false => Err(format!(
+                "{origin} would get the key unencrypted; use https://, or a loopback address"
+            )),
+        }
+    }
+
     /// A policy's own route, or else a shipped one.
     pub fn route(&self, name: &str, origin: &Origin) -> Result<Route, Error> {
         if let Some(own) = self.routes.get(name) {

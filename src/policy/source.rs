@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::format::Document;
-use super::{Error, Origin, parse, unknown};
-use crate::host;
+use super::{Error, Origin, unknown};
+use crate::{host, jsonc};
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -15,8 +15,19 @@ macro_rules! built_in {
     };
 }
 
-pub const BUILT_IN: [(&str, &str); 6] =
-    built_in!("default", "strict", "git", "python", "node", "rust");
+pub const BUILT_IN: [(&str, &str); 11] = built_in!(
+    "default",
+    "strict",
+    "git",
+    "python",
+    "node",
+    "rust",
+    "model-call",
+    "claude-code",
+    "codex",
+    "gemini",
+    "opencode"
+);
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -52,7 +63,7 @@ impl Source {
     pub fn read(&self, origin: &Origin) -> Result<Document, Error> {
         let at = |line| Origin::File { name: self.name(), line };
         let parsed = match self {
-            Self::BuiltIn(_, text) => parse::parse(text),
+            Self::BuiltIn(_, text) => jsonc::parse(text.as_bytes()),
             Self::File(path) => {
                 let bytes = File::open(path).and_then(|file| host::read_at_most(file, MAX_BYTES));
                 let bytes = bytes.map_err(|error| {
@@ -62,11 +73,7 @@ impl Source {
                         host::describe(&error)
                     ))
                 })?;
-                parse::parse(str::from_utf8(&bytes).map_err(|error| {
-                    let line =
-                        1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
-                    at(line).error("this is not UTF-8 text; save the file as UTF-8")
-                })?)
+                jsonc::parse(&bytes)
             }
         };
         parsed.map_err(|problem| at(problem.line.unwrap_or(1)).error(problem.problem))

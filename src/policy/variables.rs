@@ -22,6 +22,30 @@ pub fn literal(path: &Path) -> String {
     path.to_string_lossy().replace("${", "$${")
 }
 
+/// `$${` stands for a literal `${`. What a variable holds is not expanded again.
+pub fn expand(
+    mut text: &str,
+    mut value: impl FnMut(&str) -> Result<OsString, String>,
+) -> Result<OsString, String> {
+    if text.contains('\0') {
+        return Err("the text holds a NUL character; remove it".into());
+    }
+    let mut expanded = OsString::new();
+    while let Some((before, after)) = text.split_once("${") {
+        expanded.push(before);
+        if before.ends_with('$') {
+            expanded.push("{");
+            text = after;
+        } else {
+            let (name, rest) = after.split_once('}').ok_or("a \"${\" has no closing \"}\"")?;
+            expanded.push(value(name)?);
+            text = rest;
+        }
+    }
+    expanded.push(text);
+    Ok(expanded)
+}
+
 pub(super) struct Variables<'a> {
     pub caller: &'a Caller,
     pub policy_directory: Option<&'a Path>,
@@ -51,25 +75,8 @@ impl Variables<'_> {
         }
     }
 
-    /// `$${` stands for a literal `${`. What a variable holds is not expanded again.
-    pub fn text(&self, mut text: &str) -> Result<OsString, String> {
-        if text.contains('\0') {
-            return Err("the text holds a NUL character; remove it".into());
-        }
-        let mut expanded = OsString::new();
-        while let Some((before, after)) = text.split_once("${") {
-            expanded.push(before);
-            if before.ends_with('$') {
-                expanded.push("{");
-                text = after;
-            } else {
-                let (name, rest) = after.split_once('}').ok_or("a \"${\" has no closing \"}\"")?;
-                expanded.push(self.value(name)?);
-                text = rest;
-            }
-        }
-        expanded.push(text);
-        Ok(expanded)
+    pub fn text(&self, text: &str) -> Result<OsString, String> {
+        expand(text, |name| self.value(name).map(OsString::from))
     }
 
     fn value(&self, name: &str) -> Result<PathBuf, String> {

@@ -10,7 +10,7 @@ use super::Tree;
 use crate::host::Caller;
 use crate::policy::{Policy, Variable};
 
-pub(super) type Environment = BTreeMap<OsString, OsString>;
+pub type Environment = BTreeMap<OsString, OsString>;
 
 pub(super) fn from_policy(policy: &Policy) -> Environment {
     let mut all = Environment::new();

@@ -10,10 +10,12 @@ mod grants;
 mod network;
 mod tree;
 
+pub use environment::Environment;
 pub use error::Error;
 pub use furnish::STAND_IN;
 pub use git::Guard;
 pub use grants::check_output;
+pub use network::{OWN_BROKER, origin_of};
 pub use tree::Tree;
 
 use std::ffi::OsString;
@@ -27,7 +29,7 @@ use nix::sys::stat::fstat;
 
 use crate::binary::{Coverage, Digest};
 use crate::host::{Caller, Resolved};
-use crate::plan::{Limits, Plan};
+use crate::plan::{Kind, Limits, Plan};
 use crate::policy::Policy;
 use crate::policy::syscalls::{self, Arch, Conditions, Table};
 use crate::{egress, launcher, sys};
@@ -45,6 +47,10 @@ pub struct Request {
     pub keep_fds: Vec<RawFd>,
     /// Directories that the host writes to afterwards, which the command must not swap.
     pub host_outputs: Vec<Resolved>,
+    /// Files to make in the policy's private directories.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// One to serve at `OWN_BROKER`. No variable tells the command of it.
+    pub broker: Option<egress::Broker>,
 }
 
 /// A Plan, and what else was learned in making it.
@@ -77,9 +83,12 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     let command = command::add(caller, policy, request.command, &mut env, &mut tree)?;
     denies.spare(&command.program)?;
 
-    let egress = network::add(caller, policy, &command.args, &mut env, &mut tree)?;
+    let egress = network::add(caller, policy, &command.args, request.broker, &mut env, &mut tree)?;
     let (listen, egress) = egress.map(|egress| (egress.listen, egress.config)).unzip();
     furnish::add(caller, &mut tree);
+    for (path, contents) in request.files {
+        tree.insert(path, Kind::File(contents));
+    }
     let (cwd, ungranted_cwd) = furnish::working_directory(caller, request.cwd, &denies, &mut tree)?;
     let masked = denies.apply(caller, &mut tree);
     git::pass_over(caller, &masked, &mut tree)?;
@@ -108,11 +117,24 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         keep_fds: request.keep_fds,
         loopback: policy.network.loopback || egress.is_some(),
         listen: listen.unwrap_or_default(),
+        shared: None,
         landlock_abi,
         filter: syscalls::compile(&syscalls),
         limits: limits(policy),
     };
     Ok(Prepared { plan, tree, syscalls, pin: command.pin, ungranted_cwd, guards, egress })
+}
+
+/// For a command with no sandbox: the variables that the policy names, and what serves `broker`.
+pub fn unconfined(
+    caller: &Caller,
+    policy: &Policy,
+    args: &[OsString],
+    broker: Option<egress::Broker>,
+) -> Result<(Environment, Option<egress::Config>), Error> {
+    let mut env = environment::from_policy(policy);
+    let egress = network::add(caller, policy, args, broker, &mut env, &mut Tree::new(false))?;
+    Ok((env, egress.map(|egress| egress.config)))
 }
 
 /// Refuses a policy that this host cannot hold, or under which nothing could run.

@@ -30,6 +30,15 @@ pub fn close_all_except(mut keep: Vec<RawFd>) -> nix::Result<()> {
     Ok(())
 }
 
+/// Keeps what the caller left open from a program that we start.
+pub fn close_on_exec_from(first: u32) -> nix::Result<()> {
+    // SAFETY: takes no pointer, and closes nothing here.
+    check(unsafe {
+        libc::syscall(libc::SYS_close_range, first, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
+    })
+    .map(drop)
+}
+
 /// A copy of a descriptor that the caller left open for us. Ours are all close-on-exec.
 pub fn inherited(fd: RawFd) -> nix::Result<OwnedFd> {
     // SAFETY: takes no pointer, and a closed descriptor is an error.

@@ -1,14 +1,16 @@
 //! Starting and reaping processes, and their signal state.
 
 use std::ffi::{CStr, CString};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 use std::ptr::{null, null_mut};
 
 use libc::{c_char, c_int, c_void, syscall};
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 
 use super::check;
@@ -46,6 +48,13 @@ pub fn spawn(mut child: &mut dyn FnMut()) -> nix::Result<Pid> {
     // SAFETY: CLONE_VFORK suspends this thread for as long as the child uses `stack` and `child`.
     let pid = check(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut child).cast()) })?;
     Ok(Pid::from_raw(pid as i32))
+}
+
+/// Has `command` start with no signal blocked, and be killed when this thread ends.
+pub fn tie_to_us(command: &mut Command) {
+    let settle = || Ok(SigSet::empty().thread_set_mask().and(set_pdeathsig(Signal::SIGKILL))?);
+    // SAFETY: two system calls, which neither allocate nor lock.
+    unsafe { command.pre_exec(settle) };
 }
 
 /// Strings in the form that `execve` takes, made beforehand so that the call allocates nothing.

@@ -3,6 +3,7 @@
 
 pub mod net;
 pub mod pty;
+pub mod vendor;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -32,6 +33,11 @@ pub struct Ran {
 /// `scripts/test` names a copy that an ordinary user can reach.
 pub fn binary() -> PathBuf {
     std::env::var_os("SAFE_CLI").unwrap_or(env!("CARGO_BIN_EXE_safe-cli").into()).into()
+}
+
+/// What `scripts/programs` has installed.
+pub fn tools(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("SAFE_CLI_TOOLS").expect("run scripts/programs")).join(name)
 }
 
 pub fn is_root() -> bool {

@@ -12,7 +12,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::{World, is_root};
+use super::{World, is_root, vendor};
 
 const INSIDE: &str = "SAFE_CLI_TEST_NETWORK";
 
@@ -59,8 +59,12 @@ pub fn authority(w: &World) -> Arc<ServerConfig> {
         KeyPair::generate().unwrap(),
         ["good.test", "other.test", "a.cdn.test", "api.test", "127.0.0.1"],
     );
-    let leaf =
-        CertificateParams::new(names.map(String::from)).unwrap().signed_by(&key, &ca).unwrap();
+    let leaf = CertificateParams::new(
+        names.iter().chain(vendor::HOSTS).map(|&name| name.into()).collect::<Vec<_>>(),
+    )
+    .unwrap()
+    .signed_by(&key, &ca)
+    .unwrap();
     let builder =
         ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();

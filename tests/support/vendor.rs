@@ -348,7 +348,8 @@ fn fail(exchange: &mut Exchange, status: u16) {
     };
     let names = ["x-api-key", "x-goog-api-key", "authorization"];
     let key = names.iter().find_map(|name| header(&exchange.head, name)).unwrap_or("no key");
-    let message = format!("Failed with {key} on {}", String::from_utf8_lossy(&exchange.body));
+    let cause = if status == 429 { "Rate limit reached" } else { "Failed" };
+    let message = format!("{cause} with {key} on {}", String::from_utf8_lossy(&exchange.body));
     let mut error = json!({"type": kind, "status": google, "message": message});
     // Google's code is a number. OpenAI's is a string, and its clients check that.
     error["code"] = if exchange.path().contains("Content") { json!(status) } else { json!(kind) };

@@ -1,12 +1,11 @@
 //! Gives each route in use its key and its origin.
 
-use std::env;
 use std::ffi::OsString;
 
 use crate::egress::{Broker, Key};
-use crate::policy::address::Host;
+use crate::host::variable;
 use crate::policy::network::Network;
-use crate::policy::route::BaseUrl;
+use crate::policy::route::{BaseUrl, Route};
 use crate::resolve::Error;
 use crate::resolve::environment::Environment;
 
@@ -15,45 +14,12 @@ pub(super) fn brokers(network: &Network) -> Result<Vec<Broker>, Error> {
     for (name, rule) in &network.broker {
         let (route, refuse) =
             (network.route(name, &rule.origin)?, |problem: String| rule.origin.error(problem));
-        let variable = |name| {
-            env::var_os(name)
-                .filter(|value| !value.is_empty())
-                .map(|value| value.to_string_lossy().into_owned())
-        };
-        let with_base = |origin: &BaseUrl| {
-            let path = origin.path.strip_suffix(&*route.base_path).unwrap_or(&origin.path);
-            BaseUrl { path: format!("{path}{}", route.base_path), ..origin.clone() }
-        };
-        // A user whose clients go to a gateway has that gateway's key, which must not go elsewhere.
-        let origin = match (&rule.value, variable(&route.base_url_env)) {
-            (Some(chosen), _) => with_base(chosen),
-            (None, Some(url)) => url
-                .parse()
-                .map_err(|problem| refuse(format!("{}: {problem}", route.base_url_env)))?,
-            (None, None) => with_base(&route.origin),
-        };
-        let is_local = match &origin.target.host {
-            Host::Name(name) => network
-                .resolve
-                .get(name)
-                .map_or(name == "localhost", |pinned| pinned.value.is_loopback()),
-            Host::Address(address) => address.is_loopback(),
-        };
-        if !origin.tls && !is_local {
-            return Err(refuse(format!(
-                "{origin} would get the key unencrypted; use https://, or a loopback address"
-            ))
-            .into());
-        }
+        let origin = origin_of(network, &route, rule.value.as_ref()).map_err(refuse)?;
         let key = variable(&route.key_env).ok_or_else(|| {
             refuse(format!("the route {name} needs a key; set {}", route.key_env))
         })?;
-        let key = Key::new(&key).ok_or_else(|| {
-            refuse(format!(
-                "{} is no key: one has 8 to 8,192 printable characters, and no space",
-                route.key_env
-            ))
-        })?;
+        let key = Key::new(&key)
+            .ok_or_else(|| refuse(format!("{} is no key: {}", route.key_env, Key::RULE)))?;
         if let Some(other) =
             brokers.iter().find(|other| other.route.base_url_env == route.base_url_env)
         {
@@ -63,9 +29,30 @@ pub(super) fn brokers(network: &Network) -> Result<Vec<Broker>, Error> {
             ))
             .into());
         }
-        brokers.push(Broker { name: name.clone(), route, origin, key });
+        brokers.push(Broker { name: name.clone(), route, origin, key, warden: None });
     }
     Ok(brokers)
+}
+
+/// Where the key of `route` goes.
+pub fn origin_of(
+    network: &Network,
+    route: &Route,
+    chosen: Option<&BaseUrl>,
+) -> Result<BaseUrl, String> {
+    let with_base = |origin: &BaseUrl| {
+        let path = origin.path.strip_suffix(&*route.base_path).unwrap_or(&origin.path);
+        BaseUrl { path: format!("{path}{}", route.base_path), ..origin.clone() }
+    };
+    // A user whose clients go to a gateway has that gateway's key, which must not go elsewhere.
+    let origin = match (chosen, variable(&route.base_url_env)) {
+        (Some(chosen), _) => with_base(chosen),
+        (None, Some(url)) => {
+            url.parse().map_err(|problem| format!("{}: {problem}", route.base_url_env))?
+        }
+        (None, None) => with_base(&route.origin),
+    };
+    network.check_private(&origin).and(Ok(origin))
 }
 
 /// The policy or the command line may pass a key in by another way.

@@ -3,6 +3,8 @@
 mod certificates;
 mod keys;
 
+pub use keys::origin_of;
+
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -10,13 +12,15 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::environment::Environment;
 use super::{Error, Tree};
-use crate::egress::{Config, Destinations, Limits, Service, Upstream};
+use crate::egress::{Broker, Config, Destinations, Limits, Service, Upstream};
 use crate::host::Caller;
 use crate::plan::{HOSTNAME, Kind};
 use crate::policy::Policy;
 
 /// Above the kernel's ephemeral ports, and clear of what servers like to use.
 const FIRST_PORT: u16 = 61080;
+/// Where the broker of a `Request` listens.
+pub const OWN_BROKER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, FIRST_PORT - 1);
 const MAX_LISTENERS: usize = 200;
 const NODE_PRELOAD: &str = "/.safe-cli/fetch-proxy.cjs";
 
@@ -29,11 +33,12 @@ pub(super) fn add(
     caller: &Caller,
     policy: &Policy,
     args: &[OsString],
+    own: Option<Broker>,
     env: &mut Environment,
     tree: &mut Tree,
 ) -> Result<Option<Egress>, Error> {
     let network = &policy.network;
-    if !network.has_egress() {
+    if !network.has_egress() && own.is_none() {
         return Ok(None);
     }
     let forwarded: BTreeSet<_> = network.forward.iter().map(|rule| rule.value.get()).collect();
@@ -68,8 +73,11 @@ pub(super) fn add(
         allow.extend(reachable.map(|address| address.parse().expect("an address is a pattern")));
     }
     let brokers = keys::brokers(network)?;
-    let keys: Vec<_> =
-        brokers.iter().map(|broker| (broker.route.key_env.clone(), broker.key.clone())).collect();
+    let keys: Vec<_> = brokers
+        .iter()
+        .chain(&own)
+        .map(|broker| (broker.route.key_env.clone(), broker.key.clone()))
+        .collect();
     for broker in brokers {
         let route = broker.route.clone();
         env.insert(
@@ -86,6 +94,7 @@ pub(super) fn add(
         );
     }
     keys::refuse_copies(&keys, args, env)?;
+    all.extend(own.map(|broker| (OWN_BROKER, Service::Broker(Box::new(broker)))));
 
     // Forwarded ports alone never leave the machine.
     let leaves = all.len() > forwarded.len();
@@ -104,7 +113,8 @@ pub(super) fn add(
         bytes: limits.max_network_bytes,
     };
     let (listen, services) = all.into_iter().unzip();
-    Ok(Some(Egress { listen, config: Config { services, destinations, certificates, limits } }))
+    let config = Config { services, destinations, certificates, limits, on_denial: None };
+    Ok(Some(Egress { listen, config }))
 }
 
 /// These replace what the policy passed: the host's proxy is out of reach, and has credentials.

@@ -1,4 +1,5 @@
-//! Lets serde read the parser's syntax tree, so that every entry and every error has its line.
+//! Reads the files that users type: policies, adapters and the config. Serde reads the parser's
+//! syntax tree, so that every entry and every error has its line.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -7,14 +8,31 @@ use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
+use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use serde::{Deserialize, forward_to_deserialize_any};
 
-use super::format::{Document, Located, VERSION};
-use super::unknown;
+/// A kind of file, with a `version` key.
+pub trait Format: DeserializeOwned {
+    const NAME: &str;
+    const VERSION: u64;
+    /// The shortest useful file.
+    const LEAST: &str;
+}
+
+#[derive(Debug)]
+pub struct Located<T> {
+    pub line: usize,
+    pub value: T,
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Deserialize::deserialize(from).map(|(line, value)| Self { line, value })
+    }
+}
 
 /// JSON, with comments and trailing commas.
-const SYNTAX: ParseOptions = ParseOptions {
+pub const SYNTAX: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
     allow_loose_object_property_names: false,
@@ -29,12 +47,16 @@ const SYNTAX: ParseOptions = ParseOptions {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
-pub(super) struct Problem {
+pub struct Problem {
     pub line: Option<usize>,
     pub problem: String,
 }
 
-pub(super) fn parse(text: &str) -> Result<Document, Problem> {
+pub fn parse<T: Format>(bytes: &[u8]) -> Result<T, Problem> {
+    let text = str::from_utf8(bytes).map_err(|error| Problem {
+        line: Some(1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count()),
+        problem: "this is not UTF-8 text; save the file as UTF-8".into(),
+    })?;
     let tree =
         parse_to_ast(text, &CollectOptions::default(), &SYNTAX).map_err(|error| Problem {
             line: Some(error.line_display()),
@@ -44,9 +66,8 @@ pub(super) fn parse(text: &str) -> Result<Document, Problem> {
                 error.kind()
             ),
         })?;
-    let empty =
-        "the file is empty; the least policy is {\"version\": 1, \"extends\": [\"default\"]}";
-    let value = tree.value.ok_or_else(|| <Problem as de::Error>::custom(empty))?;
+    let empty = || format!("the file is empty; the least {} is {}", T::NAME, T::LEAST);
+    let value = tree.value.ok_or_else(|| <Problem as de::Error>::custom(empty()))?;
     let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     let root = Node { value: &value, breaks: &breaks };
 
@@ -55,11 +76,29 @@ pub(super) fn parse(text: &str) -> Result<Document, Problem> {
     let version =
         version.map(|version| Located::<u64>::deserialize(Item::Node(root.child(&version.value))));
     match version.transpose()? {
-        Some(version) if version.value != VERSION => Err(Problem {
+        Some(version) if version.value != T::VERSION => Err(Problem {
             line: Some(version.line),
-            problem: format!("this safe-cli reads policy version {VERSION}, not {}", version.value),
+            problem: format!(
+                "this safe-cli reads {} version {}, not {}",
+                T::NAME,
+                T::VERSION,
+                version.value
+            ),
         }),
-        _ => Document::deserialize(Item::Node(root)),
+        _ => T::deserialize(Item::Node(root)),
+    }
+}
+
+/// Says that `name` is no valid `kind`, and which valid one is nearest.
+pub fn unknown<'a>(kind: &str, name: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    let name: String = name.chars().take(80).collect();
+    let typed = name.to_lowercase();
+    let score = |candidate: &str| strsim::jaro_winkler(&typed, &candidate.to_lowercase());
+    match valid.into_iter().max_by(|one, other| score(one).total_cmp(&score(other))) {
+        Some(nearest) => {
+            format!("unknown {kind} \"{name}\"; the nearest valid one is \"{nearest}\"")
+        }
+        None => format!("unknown {kind} \"{name}\""),
     }
 }
 
@@ -195,7 +234,21 @@ impl<'de> Deserializer<'de> for Item<'_> {
         }
     }
 
-    /// The format has no tuple, so `Located` asks for one to get a line and a value.
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        match self {
+            Self::Node(node @ Node { value: Value::StringLit(text), .. }) => {
+                at(node.line_of(text), visitor.visit_enum((*text.value).into_deserializer()))
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    /// No format has a tuple, so `Located` asks for one to get a line and a value.
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Problem> {
         let Self::Node(node) = self else { return self.deserialize_any(visitor) };
         visitor.visit_seq(SeqDeserializer::new(
@@ -205,7 +258,7 @@ impl<'de> Deserializer<'de> for Item<'_> {
 
     forward_to_deserialize_any! {
         bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
-        newtype_struct seq tuple_struct map enum identifier ignored_any
+        newtype_struct seq tuple_struct map identifier ignored_any
     }
 }
 

@@ -1,0 +1,212 @@
+//! `safe-cli run`.
+
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write, stdin, stdout};
+use std::net::IpAddr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::args::{bytes, seconds};
+use super::print::{out, readable, say};
+use crate::host;
+use crate::policy::format::Seconds;
+use crate::runner::{
+    Adapter, ApiKey, Audit, AuditEvent, Call, CliResult, Code, Error, Event, MAX_PROMPT_BYTES,
+    OwnLogin, PromptGate, Runner, RunnerConfig, Sandbox,
+};
+
+pub const FAILED: u8 = 1;
+const CANCELLED: u8 = 130;
+
+pub const HELP: &str = "\
+The key comes from ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, and the CLI never has it.
+
+Exit status: 0 for an answer; 1 for any failure; 130 if cancelled.
+
+Example: safe-cli pin claude && safe-cli run -p 'Name a prime.'";
+
+#[derive(Args)]
+pub struct Run {
+    /// The prompt; standard input if left out, which other users cannot see
+    #[arg(short, long, allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// claude-code, codex, gemini, opencode, or an adapter file
+    #[arg(long, value_name = "NAME|FILE", default_value = "claude-code")]
+    adapter: PathBuf,
+    /// The CLI, in place of the one that `safe-cli pin` stored
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+    /// For opencode, PROVIDER/MODEL
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    #[arg(long, value_name = "FILE")]
+    system_prompt_file: Option<PathBuf>,
+    /// The origin of the vendor's API, with any path prefix
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// Use the CLI's own login, and no key
+    #[arg(long)]
+    own_login: bool,
+    #[arg(long, value_enum, default_value_t)]
+    sandbox: Sandbox,
+    /// Kill the CLI after this long [default: 90]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Seconds>,
+    /// The most that the CLI may print, and the model answer [default: 4M]
+    #[arg(long, value_name = "BYTES", value_parser = bytes)]
+    max_stdout: Option<u64>,
+    /// Do not look for injections in the prompt
+    #[arg(long)]
+    no_gate: bool,
+    /// Append a line of JSON about the call, with no text of it
+    #[arg(long, value_name = "FILE")]
+    audit_log: Option<PathBuf>,
+    /// In place of ~/.config/safe-cli/config.json
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Add a policy to the adapter's
+    #[arg(long, value_name = "NAME|FILE")]
+    policy: Vec<PathBuf>,
+    /// Use this address for a name, even a private one
+    #[arg(long, value_name = "HOST=ADDRESS", value_parser = address)]
+    resolve: Vec<(String, IpAddr)>,
+    /// Also trust the CA certificates in this PEM file
+    #[arg(long, value_name = "FILE")]
+    ca_cert: Vec<PathBuf>,
+}
+
+pub fn run(args: Run) -> u8 {
+    match answer(args) {
+        Ok(result) => {
+            result.warnings.iter().for_each(|warning| say(&warning.message));
+            let mut text =
+                if stdout().is_terminal() { readable(&result.content) } else { result.content };
+            text.extend((!text.ends_with('\n')).then_some('\n'));
+            out(&text).min(FAILED)
+        }
+        Err(error) => {
+            say(format_args!("{}: {error}", error.code.as_str()));
+            if error.code == Code::Cancelled { CANCELLED } else { FAILED }
+        }
+    }
+}
+
+fn answer(args: Run) -> Result<CliResult, Error> {
+    let unlogged = Arc::default();
+    let runner = Runner::new(args.config(&unlogged)?)?;
+    let call = args.call()?;
+    let failed = |error| Code::StartFailed.because(host::describe(&error));
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let result = runtime.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+        let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+        let mut stream = runner.stream(call);
+        loop {
+            tokio::select! {
+                item = stream.next() => if let Event::Result(result) = item.expect("a stream has a last item")? {
+                    return Ok(*result);
+                },
+                _ = interrupt.recv() => stream.cancel(),
+                _ = terminate.recv() => stream.cancel(),
+            }
+        }
+    });
+    runtime.shutdown_background();
+    unlogged.get().cloned().map_or(result, Err)
+}
+
+impl Run {
+    fn config(&self, unlogged: &Arc<OnceLock<Error>>) -> Result<RunnerConfig, Error> {
+        let usual = RunnerConfig::default();
+        let binary_path = self.binary.as_ref().map(std::path::absolute).transpose();
+        Ok(RunnerConfig {
+            binary_path: binary_path
+                .map_err(|error| Code::BinaryMissing.because(format!("--binary: {error}")))?,
+            credential: Some(if self.own_login {
+                OwnLogin::default().into()
+            } else {
+                ApiKey::usual().into()
+            }),
+            sandbox: self.sandbox,
+            timeout: self
+                .timeout
+                .map_or(usual.timeout, |seconds| Duration::from_secs_f64(seconds.0)),
+            max_stdout_bytes: self.max_stdout.unwrap_or(usual.max_stdout_bytes),
+            prompt_gate: (!self.no_gate).then(PromptGate::default),
+            audit: self
+                .audit_log
+                .as_ref()
+                .map(|path| audit_log(path, Arc::clone(unlogged)))
+                .transpose()?,
+            base_url: self.base_url.clone(),
+            policies: self.policy.clone(),
+            resolve: self.resolve.clone(),
+            ca_certs: self.ca_cert.clone(),
+            config_file: self.config.clone(),
+            launcher: Some("/proc/self/exe".into()),
+            ..usual
+        })
+    }
+
+    fn call(self) -> Result<Call, Error> {
+        let adapter = Adapter::find(&self.adapter)?;
+        let system_prompt = self
+            .system_prompt_file
+            .map(|path| read_text(&path.to_string_lossy(), File::open(&path)));
+        let system_prompt = system_prompt.transpose()?.unwrap_or_default();
+        let prompt = match self.prompt {
+            Some(prompt) => prompt,
+            None if stdin().is_terminal() => {
+                return Err(
+                    Code::InvalidInput.because("there is no prompt; give -p, or pipe one in")
+                );
+            }
+            None => read_text("standard input", Ok(stdin()))?,
+        };
+        let call = Call::new(prompt).adapter(&adapter).system_prompt(system_prompt);
+        Ok(self.model.into_iter().fold(call, Call::model))
+    }
+}
+
+fn read_text(name: &str, source: std::io::Result<impl Read>) -> Result<String, Error> {
+    let refuse =
+        |problem: &str| Code::InvalidInput.because(format!("cannot read {name}: {problem}"));
+    let mut bytes = Vec::new();
+    let read =
+        source.and_then(|source| source.take(MAX_PROMPT_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| refuse(&host::describe(&error)))? > MAX_PROMPT_BYTES {
+        return Err(refuse(&format!("it is over {} MiB; shorten it", MAX_PROMPT_BYTES >> 20)));
+    }
+    let text =
+        String::from_utf8(bytes).map_err(|_| refuse("it is not UTF-8 text; save it as UTF-8"))?;
+    Ok(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))
+}
+
+/// Opened before the call, so that none is made that cannot be logged. Each line is one write.
+fn audit_log(path: &Path, unlogged: Arc<OnceLock<Error>>) -> Result<Audit, Error> {
+    let name = path.display().to_string();
+    let refuse = move |error| {
+        Code::InvalidConfig
+            .because(format!("cannot write the audit log {name}: {}", host::describe(&error)))
+    };
+    let file = File::options().append(true).create(true).mode(0o600).open(path).map_err(&refuse)?;
+    Ok(Audit::new(move |event: &AuditEvent| {
+        let line = serde_json::to_string(event).expect("an event is plain data") + "\n";
+        if let Err(error) = (&file).write_all(line.as_bytes()) {
+            unlogged.get_or_init(|| refuse(error));
+        }
+    }))
+}
+
+fn address(pair: &str) -> Result<(String, IpAddr), &'static str> {
+    let parsed = pair.split_once('=').and_then(|(name, address)| {
+        Some((name.into(), address.trim_matches(['[', ']']).parse().ok()?))
+    });
+    parsed.ok_or("give a name, =, and an IP address")
+}

@@ -1,0 +1,70 @@
+//! What a runner and its worker say to each other, as JSON lines on the worker's standard input.
+//! The runner's closing its side tells the worker to kill the sandbox.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::prices::Price;
+use super::program::Whereabouts;
+use super::{Adapter, AuditEvent, Error, Warning};
+
+/// The worker's subcommand. Its arguments are our version and the tier.
+pub const WORKER: &str = "__call";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// It holds the key and the prompt, so it has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub adapter: Adapter,
+    pub model: Option<String>,
+    pub prompt: Arc<str>,
+    pub system_prompt: Arc<str>,
+    pub deltas: bool,
+    pub binary: Whereabouts,
+    pub secret: Secret,
+    pub timeout: Duration,
+    pub max_bytes: u64,
+    pub env_passthrough: Vec<String>,
+    pub base_url: Option<String>,
+    pub policies: Vec<PathBuf>,
+    pub resolve: Vec<(String, IpAddr)>,
+    pub ca_certs: Vec<PathBuf>,
+    pub config_file: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Secret {
+    Key { env: Option<String>, value: Option<String> },
+    Login { file: Option<PathBuf> },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// What is known before the CLI starts, in case the worker dies.
+    Starting(Box<AuditEvent>),
+    Delta(String),
+    /// Every process of the sandbox is dead.
+    Ended(Box<AuditEvent>, Result<Answer, Error>),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub text: String,
+    pub truncated: bool,
+    pub model: Option<String>,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub price: Option<Price>,
+    pub warnings: Vec<Warning>,
+}
+
+impl Report {
+    pub fn write_to(&self, out: &mut Vec<u8>) {
+        serde_json::to_writer(&mut *out, self).expect("a report is plain data");
+        out.push(b'\n');
+    }
+}

@@ -1,0 +1,249 @@
+//! One call, on the caller's side: the gate, a turn, the worker, and the audit event.
+
+use std::os::fd::OwnedFd;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::process::Child;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::channel::{self, Answer, Job, Report, Secret};
+use super::program::Whereabouts;
+use super::sandbox::{self, Sandbox};
+use super::{
+    AuditEvent, Call, Check, CliDelta, CliResult, Code, Credential, Error, Event, Lockdown, Runner,
+    RunnerConfig, Warning,
+};
+
+/// How long a worker has to kill its sandbox and save a login, before it is killed itself.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub(super) struct Driver {
+    runner: Runner,
+    events: mpsc::UnboundedSender<Result<Event, Error>>,
+    started: Instant,
+    audit: AuditEvent,
+    audited: bool,
+}
+
+impl Driver {
+    pub fn new(
+        runner: Runner,
+        call: &Call,
+        events: mpsc::UnboundedSender<Result<Event, Error>>,
+    ) -> Self {
+        let audit = AuditEvent {
+            started_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            adapter: call.adapter.name().into(),
+            sandbox: runner.config.sandbox,
+            ..AuditEvent::default()
+        };
+        Self { runner, events, started: Instant::now(), audit, audited: false }
+    }
+
+    pub async fn drive(mut self, call: Call, deltas: bool, mut cancelled: oneshot::Receiver<()>) {
+        let Runner { config, slots } = self.runner.clone();
+        let outcome = async {
+            let admitted = async {
+                Ok::<_, Error>((admit(&config, call, deltas).await?, slots.acquire().await))
+            };
+            let (job, _turn) = tokio::select! {
+                biased;
+                _ = &mut cancelled => return Err(Error::cancelled()),
+                admitted = admitted => admitted?,
+            };
+            Ok((self.work(&job, cancelled).await?, job))
+        };
+        let outcome = outcome.await;
+        self.record(outcome.as_ref().err());
+        let result = outcome.map(|(answer, job)| Event::Result(self.result(answer, &job).into()));
+        let _ = self.events.send(result);
+    }
+
+    async fn work(&mut self, job: &Job, cancelled: oneshot::Receiver<()>) -> Result<Answer, Error> {
+        let mut line = serde_json::to_vec(job)
+            .map_err(|_| Code::InvalidConfig.because("a path is not UTF-8; rename it"))?;
+        line.push(b'\n');
+        let (mut worker, socket) =
+            start(&self.runner.config).map_err(|error| sandbox::cannot_start(&error))?;
+        let (reports, mut orders) = socket.into_split();
+        let give_up = async {
+            let why = tokio::select! {
+                _ = async { (orders.write_all(&line).await, cancelled.await) } => Error::cancelled(),
+                // The worker keeps the deadline, unless it is stuck in planning.
+                () = sleep(job.timeout + GRACE / 4) => Error::timeout(job.timeout),
+            };
+            drop(orders);
+            sleep(GRACE).await;
+            why
+        };
+        let listen = async {
+            let mut reports = BufReader::new(reports).lines();
+            while let Ok(Some(line)) = reports.next_line().await {
+                match serde_json::from_str(&line).ok()? {
+                    Report::Starting(audit) => self.learn(*audit),
+                    Report::Delta(text) => {
+                        _ = self.events.send(Ok(Event::Delta(CliDelta { text })))
+                    }
+                    Report::Ended(audit, outcome) => {
+                        self.learn(*audit);
+                        return Some(outcome);
+                    }
+                }
+            }
+            None
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = listen => ended.ok_or(None),
+            why = give_up => Err(Some(why)),
+        };
+        match ended {
+            Ok(outcome) => outcome,
+            Err(why) => {
+                let _ = worker.start_kill();
+                let status = timeout(GRACE, worker.wait()).await.ok().and_then(Result::ok);
+                let status = status.map_or("stuck".into(), |status| status.to_string());
+                Err(why.unwrap_or_else(|| {
+                    Code::StartFailed.because(format!(
+                        "the safe-cli process ended early ({status}); check that it is version {}",
+                        channel::VERSION
+                    ))
+                }))
+            }
+        }
+    }
+
+    fn learn(&mut self, news: AuditEvent) {
+        let AuditEvent { started_at, adapter, sandbox, .. } = std::mem::take(&mut self.audit);
+        self.audit = AuditEvent { started_at, adapter, sandbox, ..news };
+    }
+
+    fn record(&mut self, error: Option<&Error>) {
+        self.audited = true;
+        self.audit.duration_s = self.started.elapsed().as_secs_f64();
+        self.audit.error = error.map(|error| error.code);
+        self.audit.pattern_ids = error.map(|error| error.pattern_ids.clone()).unwrap_or_default();
+        if let Some(audit) = &self.runner.config.audit {
+            audit.0(&self.audit);
+        }
+    }
+
+    fn result(&self, mut answer: Answer, job: &Job) -> CliResult {
+        let count = |text: &str| match &self.runner.config.token_counter {
+            Some(counter) => counter.0(text),
+            None => text.len().div_ceil(4) as u64,
+        };
+        let input_tokens =
+            answer.input_tokens.unwrap_or_else(|| count(&job.system_prompt) + count(&job.prompt));
+        let output_tokens = answer.output_tokens.unwrap_or_else(|| count(&answer.text));
+        let estimate = answer.price.map(|price| price.of(input_tokens, output_tokens));
+        if answer.truncated {
+            let message = "the answer stops short, at the model's token limit".into();
+            answer.warnings.push(Warning { code: "token_limit".into(), message });
+        }
+        CliResult {
+            content: answer.text,
+            truncated: answer.truncated,
+            model: answer.model.unwrap_or_default(),
+            adapter: self.audit.adapter.clone(),
+            input_tokens,
+            output_tokens,
+            usage_estimated: answer.input_tokens.and(answer.output_tokens).is_none(),
+            cost_usd: self.audit.cost_usd.or(estimate),
+            cost_estimated: self.audit.cost_usd.is_none() && estimate.is_some(),
+            duration: Duration::from_secs_f64(self.audit.duration_s),
+            sandbox: self.audit.sandbox,
+            check: self.audit.check.unwrap_or(Check::Output),
+            warnings: answer.warnings,
+            audit: self.audit.clone(),
+        }
+    }
+}
+
+impl Drop for Driver {
+    /// The runtime is shutting down, or a gate has panicked.
+    fn drop(&mut self) {
+        if !self.audited {
+            self.record(Some(&Error::cancelled()));
+        }
+    }
+}
+
+/// All that can be refused without starting anything.
+async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, Error> {
+    let (adapter, model) = (call.adapter.clone(), call.model.clone());
+    let texts = tokio::task::spawn_blocking(|| call.into_texts())
+        .await
+        .map_err(|_| Error::cancelled())??;
+    match (config.sandbox, adapter.lockdown()) {
+        (Sandbox::Container, _) => return Err(sandbox::no_container()),
+        (Sandbox::Flags, Lockdown::Partial) => {
+            return Err(Code::SandboxRequired.because(format!(
+                "{}'s own switches do not lock it down; use the OS tier",
+                adapter.name()
+            )));
+        }
+        _ => {}
+    }
+    let secret = match config.credential.clone() {
+        Some(Credential::ApiKey(key)) => Secret::Key { env: key.env, value: key.value },
+        Some(Credential::OwnLogin(login)) => Secret::Login { file: login.file },
+        None => {
+            return Err(
+                Code::CredentialMissing.because("no credential is set; give an ApiKey or OwnLogin")
+            );
+        }
+    };
+    let prompt = Arc::from(texts.prompt);
+    if let Some(gate) = &config.prompt_gate {
+        let found = timeout(config.timeout, gate.0(Arc::clone(&prompt))).await;
+        let pattern_ids = found.map_err(|_| Error::timeout(config.timeout))?;
+        if !pattern_ids.is_empty() {
+            let message = format!(
+                "the prompt gate refused the prompt ({}); reword it, or turn the gate off with --no-gate",
+                pattern_ids.join(", ")
+            );
+            return Err(Error { pattern_ids, ..Code::PromptRefused.because(message) });
+        }
+    }
+    let in_directory =
+        config.binary_dir.as_ref().map(|directory| directory.join(adapter.command()));
+    let path = config.binary_path.clone().or(in_directory);
+    Ok(Job {
+        adapter,
+        model,
+        prompt,
+        system_prompt: texts.system.into(),
+        deltas,
+        binary: Whereabouts { path, lax: config.allow_path_lookup },
+        secret,
+        timeout: config.timeout,
+        max_bytes: config.max_stdout_bytes,
+        env_passthrough: config.env_passthrough.clone(),
+        base_url: config.base_url.clone(),
+        policies: config.policies.clone(),
+        resolve: config.resolve.clone(),
+        ca_certs: config.ca_certs.clone(),
+        config_file: config.config_file.clone(),
+    })
+}
+
+/// In a group of its own, so that a terminal's Ctrl-C is the caller's to handle.
+fn start(config: &RunnerConfig) -> std::io::Result<(Child, UnixStream)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let tier = if config.sandbox == Sandbox::Flags { "flags" } else { "os" };
+    let worker = sandbox::worker(config.launcher.as_deref())
+        .args([channel::WORKER, channel::VERSION, tier])
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()?;
+    ours.set_nonblocking(true)?;
+    Ok((worker, UnixStream::from_std(ours)?))
+}

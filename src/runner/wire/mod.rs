@@ -1,0 +1,139 @@
+//! The lockdown on the wire: one model request with no tools, and a reply that is read before the
+//! CLI gets it.
+
+mod anthropic;
+mod chat;
+mod gemini;
+mod reply;
+mod request;
+mod responses;
+
+pub use anthropic::Anthropic;
+pub use gemini::Gemini;
+pub use request::StandIn;
+
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
+
+use http_body_util::BodyExt;
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::{HeaderMap, Response};
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+use self::reply::{Framing, Watched};
+use super::facts::{Fact, Reader, explain, word};
+use super::{Code, Error};
+use crate::egress::{self, Body, Denial, Reason};
+
+/// After a 400, a CLI may ask again without an option that the server lacks.
+const MAX_ATTEMPTS: u8 = 4;
+
+pub struct Warden {
+    /// What the CLI has for a key. With no sandbox, other users can reach the broker too.
+    placeholder: String,
+    texts: [StandIn; 2],
+    facts: UnboundedSender<Fact>,
+    /// A request is out, or has been answered.
+    spent: AtomicBool,
+    attempts: AtomicU8,
+}
+
+impl Warden {
+    pub fn new(placeholder: String, texts: [StandIn; 2], facts: UnboundedSender<Fact>) -> Self {
+        Self { placeholder, texts, facts, spent: false.into(), attempts: 0.into() }
+    }
+
+    fn tell(&self, fact: Fact) {
+        let _ = self.facts.send(fact);
+    }
+
+    fn try_again(&self) -> bool {
+        let allowed = self.attempts.load(SeqCst) < MAX_ATTEMPTS;
+        self.spent.store(!allowed, SeqCst);
+        allowed
+    }
+}
+
+impl egress::Warden for Warden {
+    fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str> {
+        if !headers.values().any(|value| value.as_bytes().ends_with(self.placeholder.as_bytes())) {
+            return Err("the request lacks this run's placeholder key");
+        }
+        reader_for(path).map(drop).ok_or("only a model call can be made")
+    }
+
+    fn admit(&self, _: &str, body: &[u8]) -> Result<Vec<u8>, &'static str> {
+        let admitted = match self.spent.swap(true, SeqCst) {
+            true => Err(explain(Code::SecondTurn)),
+            false => request::rewrite(body, &self.texts),
+        };
+        self.attempts.fetch_add(admitted.is_ok().into(), SeqCst);
+        self.tell(
+            admitted.as_ref().map_or_else(|error| Fact::Failed(error.clone()), |_| Fact::Sent),
+        );
+        admitted.or(Err("the lockdown forbids this request"))
+    }
+
+    fn watch(
+        &self,
+        path: &str,
+        reply: Result<Response<Body>, Denial>,
+    ) -> Result<Response<Body>, Denial> {
+        let reply = reply.inspect_err(|denial| {
+            if denial.reason != Reason::Stale || !self.try_again() {
+                self.tell(Fact::Failed(unreachable(denial)));
+            }
+        })?;
+        let kind =
+            reply.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        let framing = match reply.status().as_u16() {
+            200..300 if kind.is_none_or(|kind| kind.starts_with(b"text/event-stream")) => {
+                Framing::Events
+            }
+            200..300 => Framing::Whole,
+            400 if self.try_again() => Framing::Rejection,
+            status => {
+                self.tell(Fact::Failed(Error::of_status(status)));
+                return Err(Reason::Lockdown("the call has failed").at("the broker"));
+            }
+        };
+        let reader = reader_for(path).expect("the path was expected");
+        let (mut head, body) = reply.into_parts();
+        head.headers.remove(CONTENT_LENGTH);
+        Ok(Response::from_parts(
+            head,
+            Watched::new(body, framing, reader, self.facts.clone()).boxed(),
+        ))
+    }
+}
+
+fn reader_for(path: &str) -> Option<Box<dyn Reader>> {
+    Some(match path.rsplit(['/', ':']).next()? {
+        "messages" => Box::new(Anthropic::default()),
+        "responses" => Box::new(responses::Responses::default()),
+        "completions" if path.ends_with("/chat/completions") => Box::new(chat::Chat::default()),
+        "generateContent" | "streamGenerateContent" => Box::new(Gemini::default()),
+        _ => return None,
+    })
+}
+
+pub fn unreachable(Denial { host, reason }: &Denial) -> Error {
+    let fix = reason.fix().unwrap_or_else(|| "check the network and the base URL".into());
+    Code::ConnectionFailed.because(format!("{host}: {reason}; {fix}"))
+}
+
+/// Sorts an error that came in a reply of status 200, by the names that the vendors give them.
+fn code_of(error: &Value) -> Code {
+    let names = ["type", "code", "status"].map(|key| word(&error[key]).to_ascii_lowercase());
+    let has =
+        |parts: &[&str]| names.iter().any(|name| parts.iter().any(|part| name.contains(part)));
+    if has(&["rate_limit", "quota", "resource_exhausted"]) {
+        Code::RateLimited
+    } else if has(&["authenticat", "permission", "api_key"]) {
+        Code::AuthFailed
+    } else if has(&["invalid", "context_length", "not_found"]) {
+        Code::RequestRejected
+    } else {
+        Code::ServerError
+    }
+}

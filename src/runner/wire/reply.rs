@@ -1,0 +1,190 @@
+//! Reads a reply on its way to the CLI, which gets only whole events that were found harmless.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use hyper::body::{Bytes, Frame};
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::egress::{Body, Failure};
+use crate::runner::facts::{Fact, Facts, Reader};
+use crate::runner::{Code, Error};
+
+/// An event can repeat the system prompt, in escapes.
+const MAX_EVENT: usize = 128 << 20;
+/// What a 400 may say, and what to make of it. Its own text can repeat the prompt.
+const REJECTIONS: [(&str, Code, &str); 5] = [
+    ("API_KEY_INVALID", Code::AuthFailed, "the key is not valid; check it"),
+    ("credit balance is too low", Code::RequestRejected, "the account has no credit; add some"),
+    ("context_length_exceeded", Code::RequestRejected, "the prompt is too long; shorten it"),
+    ("prompt is too long", Code::RequestRejected, "the prompt is too long; shorten it"),
+    ("model_not_found", Code::RequestRejected, "it has no such model; check the name"),
+];
+
+#[derive(PartialEq)]
+pub enum Framing {
+    /// Server-sent events.
+    Events,
+    /// One JSON value.
+    Whole,
+    /// The body of a 400.
+    Rejection,
+}
+
+pub struct Watched {
+    /// `None` once the reply has been judged.
+    source: Option<Body>,
+    framing: Framing,
+    reader: Box<dyn Reader>,
+    judge: UnboundedSender<Fact>,
+    facts: Facts,
+    /// The unfinished line, or all of a body that has no events.
+    held: Vec<u8>,
+    after_return: bool,
+    data: Vec<u8>,
+
+    passed: Vec<u8>,
+}
+
+impl Watched {
+    pub fn new(
+        source: Body,
+        framing: Framing,
+        reader: Box<dyn Reader>,
+        judge: UnboundedSender<Fact>,
+    ) -> Self {
+        let (facts, held, after_return, data, passed) = Default::default();
+        Self {
+            source: Some(source),
+            framing,
+            reader,
+            judge,
+            facts,
+            held,
+            after_return,
+            data,
+            passed,
+        }
+    }
+
+    fn take(&mut self, mut chunk: &[u8]) {
+        while self.framing == Framing::Events
+            && let Some(at) = memchr::memchr2(b'\n', b'\r', chunk)
+        {
+            if !(self.after_return && at == 0 && chunk[0] == b'\n' && self.held.is_empty()) {
+                self.held.extend(&chunk[..at]);
+                self.end_line();
+            }
+            (self.after_return, chunk) = (chunk[at] == b'\r', &chunk[at + 1..]);
+        }
+        self.held.extend(chunk);
+        if self.held.len() + self.data.len() > MAX_EVENT {
+            self.facts.failed(Code::BadResponse);
+        }
+    }
+
+    fn end_line(&mut self) {
+        if let Some(data) = self.held.strip_prefix(b"data:") {
+            self.data.extend(data.iter().chain(b" "));
+        } else if self.held.is_empty() && !self.data.trim_ascii().is_empty() {
+            let data = std::mem::take(&mut self.data);
+            self.event(data.trim_ascii());
+        }
+        self.held.clear();
+    }
+
+    fn event(&mut self, data: &[u8]) {
+        if data == b"[DONE]" {
+            self.reader.end(&mut self.facts);
+            return self.passed.extend(b"data: [DONE]\n\n");
+        }
+        let Ok(event) = serde_json::from_slice::<Value>(data) else {
+            return self.facts.failed(Code::BadResponse);
+        };
+        self.reader.read(&event, &mut self.facts);
+        // Written anew, so that the CLI reads what we did.
+        if let Some(name) = event["type"].as_str().filter(|name| !name.contains(char::is_control)) {
+            self.passed.extend(format!("event: {name}\n").bytes());
+        }
+        self.passed.extend(format!("data: {event}\n\n").bytes());
+    }
+
+    fn end(&mut self) {
+        let body = std::mem::take(&mut self.held);
+        match self.framing {
+            Framing::Rejection => {
+                let (error, text) = (Error::of_status(400), String::from_utf8_lossy(&body));
+                let known = REJECTIONS.iter().find(|(sign, ..)| text.contains(sign));
+                self.facts.0.push(Fact::Setback(match known {
+                    Some(&(_, code, why)) => {
+                        Error { code, message: format!("the vendor answered 400: {why}"), ..error }
+                    }
+                    None => error,
+                }));
+                self.passed = body;
+                return;
+            }
+            Framing::Whole => match serde_json::from_slice::<Value>(&body) {
+                Ok(whole) => {
+                    self.reader.read(&whole, &mut self.facts);
+                    self.passed = whole.to_string().into();
+                }
+                Err(error) if error.is_eof() => {}
+                Err(_) => self.facts.failed(Code::BadResponse),
+            },
+
+            Framing::Events => {}
+        }
+        self.reader.end(&mut self.facts);
+        if !self.facts.0.iter().any(|fact| matches!(fact, Fact::Finished { .. })) {
+            self.facts.failed(Code::StreamCut);
+        }
+    }
+
+    /// Hands the facts on, up to the first that settles the reply. False if the CLI gets no more.
+    fn report(&mut self) -> bool {
+        for fact in self.facts.0.drain(..) {
+            let settled = match fact {
+                Fact::Failed(_) => Some(false),
+                Fact::Finished { .. } => Some(true),
+                _ => None,
+            };
+            let _ = self.judge.send(fact);
+            if let Some(well) = settled {
+                self.source = None;
+                return well;
+            }
+        }
+        true
+    }
+}
+
+impl hyper::body::Body for Watched {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        while let Some(source) = &mut self.source {
+            match ready!(Pin::new(source).poll_frame(context)) {
+                Some(Ok(frame)) => self.take(&frame.into_data().unwrap_or_default()),
+                Some(Err(_)) => self.facts.failed(Code::StreamCut),
+                None => {
+                    self.source = None;
+                    self.end();
+                }
+            }
+            // What came with the end of the answer is judged before it.
+            self.facts.0.sort_by_key(|fact| matches!(fact, Fact::Finished { .. }));
+            if !self.report() {
+                return Poll::Ready(Some(Err("the lockdown ended the reply".into())));
+            } else if !self.passed.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.passed).into()))));
+            }
+        }
+        Poll::Ready(None)
+    }
+}

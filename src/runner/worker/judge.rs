@@ -1,0 +1,202 @@
+//! Weighs what the broker and the CLI say. Only an answer that passed every check comes out.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use crate::runner::call::is_model_name;
+use crate::runner::channel::{Answer, Job, Report};
+use crate::runner::facts::{Fact, Facts, Reader, explain};
+use crate::runner::{AuditEvent, Code, Error, ErrorKind};
+
+/// Of what the CLI last printed, for an error.
+const LAST_WORDS: usize = 400;
+
+pub struct Judge<'a> {
+    job: &'a Job,
+    /// The answer is the CLI's own, as there is no broker to take it from.
+    by_output: bool,
+    reader: Option<Box<dyn Reader>>,
+    streams: [Stream; 2],
+    answer: Answer,
+    cost: Option<f64>,
+    /// How much of the answer has gone out as deltas.
+    told: usize,
+    sent: bool,
+    finished: bool,
+    setback: Option<Error>,
+    failure: Option<Error>,
+}
+
+#[derive(Default)]
+struct Stream {
+    bytes: u64,
+    line: Vec<u8>,
+    last: Vec<u8>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(job: &'a Job, by_output: bool) -> Self {
+        let reader = job.adapter.description.output.reader();
+        let (streams, answer, cost, told, sent, finished, setback, failure) = Default::default();
+        Self {
+            job,
+            by_output,
+            reader,
+            streams,
+            answer,
+            cost,
+            told,
+            sent,
+            finished,
+            setback,
+            failure,
+        }
+    }
+
+    /// Whether the CLI has nothing more to add. After a token limit it would ask for the rest.
+    pub fn is_settled(&self) -> bool {
+        self.failure.is_some() || self.answer.truncated
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        if !self.is_settled() {
+            self.failure = Some(error);
+        }
+    }
+
+    /// With no broker, a CLI that has had a setback would go on retrying.
+    pub fn is_impatient(&self) -> bool {
+        self.by_output && self.setback.is_some()
+    }
+
+    pub fn time_out(&mut self) {
+        let setback = self.setback.take_if(|_| self.by_output);
+        self.fail(setback.unwrap_or_else(|| Error::timeout(self.job.timeout)));
+    }
+
+    /// From the source that the answer is taken from, or the proxy.
+    pub fn hear(&mut self, fact: Fact) {
+        match fact {
+            _ if self.is_settled() => {}
+            Fact::Text(_) if self.finished => self.fail(explain(Code::SecondTurn)),
+            Fact::Text(text)
+                if (self.answer.text.len() + text.len()) as u64 > self.job.max_bytes =>
+            {
+                self.over_cap("the answer")
+            }
+            Fact::Text(text) => self.answer.text += &text,
+            Fact::Model(name) if is_model_name(&name) => self.answer.model = Some(name),
+            Fact::Model(_) => {}
+            Fact::InputTokens(count) => self.answer.input_tokens = Some(count),
+            Fact::OutputTokens(count) => self.answer.output_tokens = Some(count),
+            Fact::Cost(cost) => self.cost = Some(cost),
+            Fact::Sent => (self.sent, self.setback) = (true, None),
+            Fact::Finished { .. } if self.answer.text.trim().is_empty() => {
+                self.fail(explain(Code::EmptyResponse))
+            }
+            Fact::Finished { truncated } => {
+                (self.finished, self.answer.truncated) = (true, truncated)
+            }
+            Fact::Setback(error) => self.setback = Some(error),
+            Fact::Failed(error) => self.fail(error),
+        }
+    }
+
+    /// `stream` is 0 for stdout and 1 for stderr. No bytes mean its end.
+    pub fn read(&mut self, stream: usize, bytes: &[u8]) {
+        let (own, mut facts) = (&mut self.streams[stream], Facts::default());
+        own.bytes += bytes.len() as u64;
+        if own.bytes > self.job.max_bytes {
+            return self.over_cap(["the CLI's stdout", "the CLI's stderr"][stream]);
+        }
+        own.last.extend(bytes);
+        own.last.drain(..own.last.len().saturating_sub(LAST_WORDS));
+        let Some(reader) = &mut self.reader else { return };
+        for part in
+            if bytes.is_empty() { b"\n" } else { bytes }.split_inclusive(|&byte| byte == b'\n')
+        {
+            own.line.extend(part);
+            if part.ends_with(b"\n") {
+                match stream {
+                    0 => serde_json::from_slice(&own.line)
+                        .iter()
+                        .for_each(|line| reader.read(line, &mut facts)),
+                    _ => reader.read_log(&String::from_utf8_lossy(&own.line), &mut facts),
+                }
+                own.line.clear();
+            }
+        }
+        facts.0.into_iter().for_each(|fact| self.hear_cli(fact));
+    }
+
+    fn hear_cli(&mut self, fact: Fact) {
+        match fact {
+            _ if self.by_output => self.hear(fact),
+            Fact::Cost(_) => self.hear(fact),
+            Fact::Failed(error) if error.kind() == ErrorKind::LockdownViolation => self.fail(error),
+            // The broker knows better what the vendor did.
+            Fact::Failed(_) | Fact::Setback(_) => {
+                self.setback.get_or_insert_with(|| explain(Code::CliFailed));
+            }
+            _ => {}
+        }
+    }
+
+    fn over_cap(&mut self, what: &str) {
+        let cap = self.job.max_bytes;
+        self.fail(
+            Code::OutputLimit
+                .because(format!("{what} passed the cap of {cap} bytes; --max-stdout sets it")),
+        );
+    }
+
+    /// After each batch of facts, so that text which came with a violation is never told.
+    pub fn tell(&mut self, unsent: &mut Vec<u8>) {
+        if self.job.deltas && self.failure.is_none() && self.told < self.answer.text.len() {
+            Report::Delta(self.answer.text[self.told..].into()).write_to(unsent);
+            self.told = self.answer.text.len();
+        }
+    }
+
+    pub fn fill(&self, audit: &mut AuditEvent) {
+        [audit.stdout_bytes, audit.stderr_bytes] =
+            self.streams.each_ref().map(|stream| stream.bytes);
+        audit.cost_usd = self.cost;
+    }
+
+    pub fn verdict(mut self, status: Result<ExitStatus, Error>) -> Result<Answer, Error> {
+        let mut facts = Facts::default();
+        if let Some((reader, code)) =
+            self.reader.as_mut().zip(status.as_ref().ok().and_then(ExitStatus::code))
+        {
+            reader.exit(code, &mut facts);
+        }
+        facts.0.into_iter().for_each(|fact| self.hear_cli(fact));
+        if self.is_settled() {
+            return self.failure.map_or(Ok(self.answer), Err);
+        }
+        let status = status?;
+        let mut error = match (self.setback, status.code()) {
+            (None, Some(0)) if self.finished => return Ok(self.answer),
+            (Some(error), _) if error.code != Code::CliFailed || status.success() => error,
+            (_, Some(0)) if self.sent || !self.answer.text.is_empty() => explain(Code::StreamCut),
+            (_, Some(0)) => explain(Code::NoModelCall),
+            (_, Some(code)) => {
+                Code::CliFailed.because(format!("the CLI exited with status {code}"))
+            }
+            (_, None) => Code::CliFailed
+                .because(format!("the CLI died of signal {}", status.signal().unwrap_or(0))),
+        };
+        // Until a request has left, the CLI has seen no prompt, no answer and no key.
+        let last = self
+            .streams
+            .iter()
+            .rev()
+            .map(|stream| String::from_utf8_lossy(stream.last.trim_ascii()))
+            .find(|last| !last.is_empty());
+        if let Some(last) = last.filter(|_| !self.by_output && !self.sent) {
+            error.message += &format!("; it last said: {last}");
+        }
+        Err(error)
+    }
+}

@@ -1,0 +1,131 @@
+//! The process that makes one call. It plans the sandbox, holds the key, and judges the answer.
+//!
+//! Its standard input arrives as the channel to the runner. It then makes all three of its standard
+//! streams pipes of its own, which a sandbox takes as it would a user's. The main thread holds the
+//! sandbox, and a second one watches those pipes, the broker and the runner.
+
+mod access;
+mod judge;
+mod login;
+mod plan;
+mod tier;
+mod unconfined;
+mod watch;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write, stdin};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::thread;
+use std::time::Instant;
+
+use nix::sys::signal::SigSet;
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
+use tokio::sync::{mpsc, oneshot};
+
+use self::judge::Judge;
+use self::plan::Planned;
+use self::tier::Tier;
+use self::watch::Watch;
+use super::channel::{Answer, Job, Report, VERSION};
+use super::{AuditEvent, Code, Error};
+use crate::host::{self, Caller};
+
+pub use super::channel::WORKER;
+
+/// Returns the exit status.
+pub fn main(mut args: impl Iterator<Item = std::ffi::OsString>) -> u8 {
+    let (Some(true), Some(tier)) = (args.next().map(|version| version == VERSION), args.next())
+    else {
+        return 2;
+    };
+    let Ok((channel, pipes)) = take_streams() else { return 1 };
+    // Before the job is read, so that the sandbox's first process has no copy of it.
+    let tier = Tier::prepare(tier == "flags");
+    let started = Instant::now();
+    let mut line = Vec::new();
+    let read = BufReader::new(&channel).read_until(b'\n', &mut line);
+    let Some(job) = read.ok().and_then(|_| serde_json::from_slice::<Job>(&line).ok()) else {
+        return 1;
+    };
+    drop(line);
+
+    let (mut audit, mut unsent) = (AuditEvent::default(), Vec::new());
+    let call = Worker {
+        job: &job,
+        channel: &channel,
+        deadline: started + job.timeout,
+        audit: &mut audit,
+        unsent: &mut unsent,
+    };
+    let outcome = tier.and_then(|tier| call.run(tier, pipes));
+    Report::Ended(audit.into(), outcome).write_to(&mut unsent);
+    channel.set_nonblocking(false).and_then(|()| (&channel).write_all(&unsent)).is_err().into()
+}
+
+/// The channel, and the far ends of our new standard streams.
+fn take_streams() -> io::Result<(UnixStream, [OwnedFd; 3])> {
+    let channel = stdin().as_fd().try_clone_to_owned()?.into();
+    let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);
+    dup2_stdin(input.0).and(dup2_stdout(output.1)).and(dup2_stderr(errors.1))?;
+    Ok((channel, [input.1.into(), output.0.into(), errors.0.into()]))
+}
+
+struct Worker<'a> {
+    job: &'a Job,
+    channel: &'a UnixStream,
+    deadline: Instant,
+    audit: &'a mut AuditEvent,
+    /// Reports that the runner has not taken yet.
+    unsent: &'a mut Vec<u8>,
+}
+
+impl Worker<'_> {
+    fn run(self, tier: Tier, pipes: [OwnedFd; 3]) -> Result<Answer, Error> {
+        let Self { job, channel, deadline, audit, unsent } = self;
+        let (caller, (facts, heard)) = (Caller::current(), mpsc::unbounded_channel());
+        let Planned { launch, stdin, login, settings, model } =
+            plan::make(&caller, job, &tier, deadline, facts, audit)?;
+        Report::Starting(audit.clone().into()).write_to(unsent);
+
+        let mut judge = Judge::new(job, login.is_some());
+        let ((dead, died), kill) = (oneshot::channel(), tier.killer());
+        let watch = Watch { judge: &mut judge, channel, unsent, deadline, login: login.as_ref() };
+        let null = File::open("/dev/null").map_err(failed)?;
+        let (status, watched) = thread::scope(|scope| {
+            // Signals are the main thread's to handle, and a new thread inherits its mask.
+            let mask = SigSet::all().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_BLOCK);
+            let watching = scope.spawn(move || watch.run(pipes, stdin, heard, died, kill));
+            let _ = mask.map(|mask| mask.thread_set_mask());
+            let status = tier.run(launch, login.as_ref());
+            let _ = dup2_stdout(&null).and(dup2_stderr(&null));
+            drop(dead);
+            (status, watching.join().expect("a panic aborts"))
+        });
+        let warning = login.and_then(|login| login.save().err());
+        if let Ok(status) = &status {
+            (audit.exit_code, audit.signal) = (status.code(), status.signal());
+        }
+        judge.fill(audit);
+        watched.map_err(failed)?;
+
+        let mut answer = judge.verdict(status).map_err(|error| match &warning {
+            Some(warning) => {
+                Error { message: format!("{error}; also, {}", warning.message), ..error }
+            }
+            None => error,
+        })?;
+        answer.warnings.extend(warning);
+        let names = answer.model.iter().chain(&model);
+        answer.price = names
+            .filter(|_| audit.cost_usd.is_none())
+            .find_map(|name| super::prices::find(name, &settings.prices));
+        answer.model = answer.model.or(model);
+        Ok(answer)
+    }
+}
+
+fn failed(error: io::Error) -> Error {
+    Code::StartFailed.because(format!("setting the call up failed: {}", host::describe(&error)))
+}

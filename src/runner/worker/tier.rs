@@ -1,0 +1,201 @@
+//! Starts the CLI in the sandbox, or with none. One is never taken for the other.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use super::login::Login;
+use super::unconfined::{self, Unconfined};
+use crate::egress::{self, Gateway, Listener};
+use crate::host::Caller;
+use crate::launcher::{self, Ending, Layer, Sandbox};
+use crate::plan::Plan;
+use crate::policy::Policy;
+use crate::resolve::{self, Request};
+use crate::runner::channel::Job;
+use crate::runner::program::Cli;
+use crate::runner::{Code, Error};
+use crate::{doctor, host};
+
+/// As the policy `model-call` has them.
+const HOME: &str = "/.safe-cli/home";
+const WORK: &str = "/.safe-cli/work";
+
+pub enum Tier {
+    Os(Box<Sandbox>),
+    Flags(Unconfined),
+}
+
+pub struct Launch {
+    start: Start,
+    egress: Option<egress::Config>,
+}
+
+enum Start {
+    Plan(Box<Plan>),
+    Command(Box<unconfined::Start>),
+}
+
+impl Tier {
+    pub fn prepare(flags: bool) -> Result<Self, Error> {
+        Ok(if flags {
+            Self::Flags(Unconfined::prepare().map_err(super::failed)?)
+        } else {
+            Self::Os(Sandbox::prepare()?.into())
+        })
+    }
+
+    pub fn confines(&self) -> bool {
+        matches!(self, Self::Os(_))
+    }
+
+    /// Refuses a setting that this tier cannot enforce.
+    pub fn check(&self, job: &Job) -> Result<(), Error> {
+        if self.confines() { Ok(()) } else { unconfined::check(job) }
+    }
+
+    pub fn home(&self) -> PathBuf {
+        if let Self::Flags(own) = self { own.directory("home") } else { HOME.into() }
+    }
+
+    pub fn temporary(&self) -> PathBuf {
+        if let Self::Flags(own) = self { own.directory("tmp") } else { "/tmp".into() }
+    }
+
+    pub fn broker_address(&self) -> Result<SocketAddr, Error> {
+        if let Self::Flags(own) = self {
+            own.broker_address().map_err(super::failed)
+        } else {
+            Ok(resolve::OWN_BROKER.into())
+        }
+    }
+
+    pub fn killer(&self) -> Box<dyn Fn() + Send> {
+        match self {
+            Self::Os(sandbox) => Box::new(sandbox.killer()),
+            Self::Flags(own) => Box::new(own.killer()),
+        }
+    }
+
+    pub fn plan(
+        &self,
+        caller: &Caller,
+        policy: &Policy,
+        request: Request,
+        cli: &Cli,
+    ) -> Result<Launch, Error> {
+        let refused = |error| match error {
+            resolve::Error::Mismatch { .. } | resolve::Error::PartialPin { .. } => cli.changed(),
+            resolve::Error::Binary(error) => error.into(),
+            resolve::Error::Launcher(error) => error.into(),
+            resolve::Error::OldLandlock { .. } => Code::SandboxRequired.because(error),
+            resolve::Error::WorkingDirectory(_) => {
+                Code::InvalidConfig.because("the adapter's policy must extend \"model-call\"")
+            }
+            _ => Code::InvalidConfig.because(error),
+        };
+        if self.confines() {
+            let request = Request { cwd: Some(WORK.into()), ..request };
+            let prepared = resolve::prepare(caller, policy, request).map_err(refused)?;
+            return Ok(Launch {
+                start: Start::Plan(prepared.plan.into()),
+                egress: prepared.egress,
+            });
+        }
+        cli.check_pin(caller)?;
+        let Request { command, files, broker, .. } = request;
+        let (env, egress) =
+            resolve::unconfined(caller, policy, &command, broker).map_err(refused)?;
+        Ok(Launch {
+            start: Start::Command(unconfined::Start { command, env, files }.into()),
+            egress,
+        })
+    }
+
+    /// Returns once every process of the CLI's is dead.
+    pub fn run(
+        self,
+        Launch { start, mut egress }: Launch,
+        login: Option<&Login>,
+    ) -> Result<ExitStatus, Error> {
+        let mut gateway = None;
+        let mut serve = |listeners| {
+            gateway = egress.take().map(|config| Gateway::start(config, listeners)).transpose()?;
+            Ok(())
+        };
+        let status = match (self, start) {
+            (Self::Os(sandbox), Start::Plan(plan)) => {
+                let mut server = |mut passed: Vec<OwnedFd>| {
+                    if let Some((login, home)) =
+                        login.and_then(|login| Some((login, passed.pop()?)))
+                    {
+                        login.follow(home);
+                    }
+                    serve(passed)
+                };
+                sandbox
+                    .run(&plan, None, &mut server)
+                    .map_err(Error::from)
+                    .and_then(|outcome| status_of(outcome.ending))
+            }
+            (Self::Flags(own), Start::Command(start)) => {
+                own.run(*start, &mut serve, login).map_err(|error| {
+                    Code::StartFailed
+                        .because(format!("starting the CLI failed: {}", host::describe(&error)))
+                })
+            }
+            _ => unreachable!("a tier makes its own launch"),
+        };
+        gateway.map(|gateway| gateway.finish(Duration::ZERO));
+        status
+    }
+}
+
+/// The call's own limits are the watcher's to keep. These are a policy's.
+fn status_of(ending: Ending) -> Result<ExitStatus, Error> {
+    match ending {
+        Ending::Finished(status) => Ok(status),
+        Ending::Timeout => {
+            Err(Code::Timeout.because("the policy's \"timeout_s\" passed; raise it"))
+        }
+        Ending::OutputLimit { cap, .. } => Err(Code::OutputLimit
+            .because(format!("the CLI passed the policy's cap of {cap} bytes; raise it"))),
+        Ending::OutputLost { cause, .. } => {
+            Err(Code::CliFailed
+                .because(format!("reading the CLI's output failed: {}", cause.desc())))
+        }
+    }
+}
+
+impl Launch {
+    pub fn listen_for(&mut self, denials: Option<Listener>, home: bool) {
+        if let Some(egress) = &mut self.egress {
+            egress.on_denial = denials;
+        }
+        if let Start::Plan(plan) = &mut self.start {
+            plan.shared = home.then(|| HOME.into());
+        }
+    }
+
+    pub fn env_names(&self) -> Vec<String> {
+        let names: Vec<_> = match &self.start {
+            Start::Plan(plan) => plan.env.iter().map(|(name, _)| name).collect(),
+            Start::Command(start) => start.env.keys().collect(),
+        };
+        names.iter().map(|name| name.to_string_lossy().into()).collect()
+    }
+}
+
+impl From<launcher::Error> for Error {
+    fn from(error: launcher::Error) -> Self {
+        let code = match error.layer {
+            Layer::Execute | Layer::Process | Layer::Streams | Layer::Egress | Layer::Limits => {
+                Code::StartFailed
+            }
+            _ => Code::SandboxRequired,
+        };
+        code.because(doctor::advise(&error))
+    }
+}

@@ -1,0 +1,113 @@
+//! Feeds the CLI, reads all that is said about the call, and kills the CLI once that settles it.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{interval, sleep_until};
+
+use super::judge::Judge;
+use super::login::Login;
+use crate::runner::Error;
+use crate::runner::facts::Fact;
+
+/// How long a CLI has to say more about a setback. OpenCode retries after two seconds.
+const EXPLAINING: Duration = Duration::from_millis(1200);
+/// How soon a refreshed login is saved, for the calls that wait for it.
+const LOGIN_TICK: Duration = Duration::from_millis(50);
+
+pub struct Watch<'a, 'job> {
+    pub judge: &'a mut Judge<'job>,
+    pub channel: &'a std::os::unix::net::UnixStream,
+    pub unsent: &'a mut Vec<u8>,
+    pub deadline: Instant,
+    pub login: Option<&'a Login>,
+}
+
+impl Watch<'_, '_> {
+    /// Returns once the CLI is dead and its output has been read.
+    pub fn run(
+        self,
+        pipes: [OwnedFd; 3],
+        input: Vec<u8>,
+        facts: mpsc::UnboundedReceiver<Fact>,
+        died: oneshot::Receiver<()>,
+        kill: Box<dyn Fn() + Send>,
+    ) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let watched = runtime
+            .and_then(|runtime| runtime.block_on(self.watch(pipes, &input, facts, died, &kill)));
+        watched.inspect_err(|_| kill())
+    }
+
+    async fn watch(
+        self,
+        [stdin, stdout, stderr]: [OwnedFd; 3],
+        mut input: &[u8],
+        mut facts: mpsc::UnboundedReceiver<Fact>,
+        mut died: oneshot::Receiver<()>,
+        kill: &dyn Fn(),
+    ) -> io::Result<()> {
+        let Self { judge, channel, unsent, deadline, login } = self;
+        channel.set_nonblocking(true)?;
+        let (mut orders, mut reports) = UnixStream::from_std(channel.try_clone()?)?.into_split();
+        let mut stdin = Some(Sender::from_owned_fd(stdin)?);
+        let (stdout, stderr) = (Receiver::from_owned_fd(stdout)?, Receiver::from_owned_fd(stderr)?);
+        let (mut buffer, mut open) = (vec![0; 64 << 10], [true; 2]);
+        let (mut killed, mut dead, mut heard, mut written) = (false, false, true, 0);
+        let (mut timer, mut tick) =
+            (std::pin::pin!(sleep_until(deadline.into())), interval(LOGIN_TICK));
+
+        while !dead || !killed && open != [false; 2] {
+            stdin.take_if(|_| input.is_empty());
+            let mut ready = None;
+            tokio::select! {
+                _ = orders.read_u8(), if !killed => judge.fail(Error::cancelled()),
+                () = &mut timer, if !killed => judge.time_out(),
+                Some(fact) = facts.recv() => judge.hear(fact),
+                _ = stdout.readable(), if open[0] => ready = Some((0, &stdout)),
+                _ = stderr.readable(), if open[1] => ready = Some((1, &stderr)),
+                Some(fed) = async { Some(stdin.as_mut()?.write(input).await) } => input = &input[fed.unwrap_or(input.len())..],
+                sent = reports.write(&unsent[written..]), if heard && written < unsent.len() => match sent {
+                    Ok(length) => written += length,
+                    Err(_) => heard = false,
+                },
+                _ = tick.tick(), if login.is_some() => drop(login.map(Login::save)),
+                _ = &mut died, if !dead => dead = true,
+            }
+            let read = ready.map(|(index, stream)| (index, stream.try_read(&mut buffer)));
+            // What the broker saw comes before what the CLI made of it.
+            std::iter::from_fn(|| facts.try_recv().ok()).for_each(|fact| judge.hear(fact));
+            match read {
+                Some((_, Err(error))) if error.kind() == ErrorKind::WouldBlock => {}
+                Some((index, length)) => {
+                    let length = length.unwrap_or(0);
+                    open[index] = length > 0;
+                    judge.read(index, &buffer[..length]);
+                }
+                None => {}
+            }
+            if written == unsent.len() {
+                unsent.clear();
+                written = 0;
+                judge.tell(unsent);
+            }
+            if judge.is_impatient() {
+                let sooner = timer.deadline().min((Instant::now() + EXPLAINING).into());
+                timer.as_mut().reset(sooner);
+            }
+            if judge.is_settled() && !std::mem::replace(&mut killed, true) {
+                kill();
+            }
+        }
+        // Dropping it would end our side of the channel.
+        reports.forget();
+        unsent.drain(..written);
+        judge.tell(unsent);
+        Ok(())
+    }
+}
