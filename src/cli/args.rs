@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{pin, run};
+use super::{pin, run, schema};
 use crate::binary::Digest;
 use crate::host::Caller;
 use crate::policy::format::{Limits, Seconds};
@@ -38,6 +38,11 @@ pub enum Command {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
+    },
+    /// Print the JSON Schema of a file that safe-cli reads
+    Schema {
+        #[arg(value_enum)]
+        of: schema::Of,
     },
     /// Work with policy files
     #[command(subcommand)]

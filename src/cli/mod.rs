@@ -8,6 +8,7 @@ mod pin;
 mod print;
 mod refusal;
 mod run;
+mod schema;
 
 use clap::Parser;
 
@@ -41,6 +42,7 @@ pub fn main() -> u8 {
         Command::Run(args) => run::run(*args),
         Command::Pin(args) => pin::run(&args),
         Command::Doctor { json } => doctor::run(json),
-        Command::Policy(PolicyCommand::Schema) => print::out(&crate::policy::format::schema()),
+        Command::Schema { of } => schema::run(of),
+        Command::Policy(PolicyCommand::Schema) => schema::run(schema::Of::Policy),
     }
 }

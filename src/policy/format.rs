@@ -18,11 +18,6 @@ impl Format for Document {
     const LEAST: &str = r#"{"version": 1, "extends": ["default"]}"#;
 }
 
-/// The JSON Schema of a policy file.
-pub fn schema() -> String {
-    format!("{:#}\n", schemars::schema_for!(Document).as_value())
-}
-
 /// What a command run by safe-cli may do. Whatever is absent or empty is denied.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a policy, as an object")]

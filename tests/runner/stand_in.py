@@ -75,6 +75,12 @@ def log_in():
     return tokens["accessToken"]
 
 
+def log_in_again():
+    login = json.loads(LOGIN.read_text())
+    login["claudeAiOauth"]["refreshToken"] = "refresh-late"
+    return login
+
+
 def can(action):
     try:
         return bool(action())
@@ -88,18 +94,20 @@ def look_around():
     return {
         "env": dict(os.environ),
         "argv": sys.argv,
-        "home": {str(f.relative_to(HOME)): f.read_text() for f in HOME.rglob("*") if f.is_file()},
+        "home": sorted(str(f.relative_to(HOME)) for f in HOME.rglob("*") if f.is_file()),
+        "login": can(LOGIN.exists) and json.loads(LOGIN.read_text()),
         "cwd": os.listdir("."),
         "canary": can(canary.read_text),
         "shell": can(lambda: subprocess.run(["/bin/sh", "-c", ":"], check=True)),
-        "other_host": can(lambda: post("https://good.test/token/tokeninfo", {}, {})),
+        "other_host": LOGIN.exists() and can(lambda: post("https://chatgpt.com/tokeninfo", {}, {})),
     }
 
 
 def ask(system, prompt):
     path, body = request(system, "Something else." if "reword" in SCRIPT else prompt)
     if "look" in SCRIPT:
-        body["seen"] = json.dumps({"stdin": prompt, **look_around()})
+        given = {"stdin": prompt.encode().hex(), "system": system.encode().hex()}
+        body["seen"] = json.dumps({**given, **look_around()})
     key = log_in() if LOGIN.exists() else os.environ["ANTHROPIC_API_KEY"]
     base = os.environ.get("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
     with post(base + path, body, {"x-api-key": "x" * 9 if "stranger" in SCRIPT else key}) as reply:
@@ -128,6 +136,8 @@ def main():
             for _ in range(20):
                 can(lambda: ask(system, prompt))
         result.update(is_error=True, api_error_status=error.code, result=error.read().decode())
+    if "late" in SCRIPT:
+        LOGIN.write_text(json.dumps(log_in_again()))
     if "own-tool" in SCRIPT:
         emit(type="assistant", message={"content": [{"type": "server_tool_use"}]})
     if "priced" in SCRIPT:

@@ -1,6 +1,6 @@
 //! How each CLI is called. An adapter is data: the shipped ones are the files of `adapters/`.
 
-pub(super) mod format;
+pub(crate) mod format;
 pub(super) mod output;
 pub(super) mod recipe;
 

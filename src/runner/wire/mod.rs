@@ -91,7 +91,7 @@ impl egress::Warden for Warden {
                 Framing::Events
             }
             200..300 => Framing::Whole,
-            400 if self.try_again() => Framing::Rejection,
+            400 => Framing::Rejection { last: !self.try_again() },
             status => {
                 self.tell(Fact::Failed(Error::of_status(status)));
                 return Err(Reason::Lockdown("the call has failed").at("the broker"));

@@ -28,8 +28,8 @@ pub enum Framing {
     Events,
     /// One JSON value.
     Whole,
-    /// The body of a 400.
-    Rejection,
+    /// The body of a 400, after which the CLI may or may not try again.
+    Rejection { last: bool },
 }
 
 pub struct Watched {
@@ -113,10 +113,11 @@ impl Watched {
     fn end(&mut self) {
         let body = std::mem::take(&mut self.held);
         match self.framing {
-            Framing::Rejection => {
+            Framing::Rejection { last } => {
                 let (error, text) = (Error::of_status(400), String::from_utf8_lossy(&body));
                 let known = REJECTIONS.iter().find(|(sign, ..)| text.contains(sign));
-                self.facts.0.push(Fact::Setback(match known {
+                let fact = if last { Fact::Failed } else { Fact::Setback };
+                self.facts.0.push(fact(match known {
                     Some(&(_, code, why)) => {
                         Error { code, message: format!("the vendor answered 400: {why}"), ..error }
                     }

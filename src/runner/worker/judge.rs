@@ -178,7 +178,11 @@ impl<'a> Judge<'a> {
         let status = status?;
         let mut error = match (self.setback, status.code()) {
             (None, Some(0)) if self.finished => return Ok(self.answer),
-            (Some(error), _) if error.code != Code::CliFailed || status.success() => error,
+            (Some(error), _)
+                if error.code != Code::CliFailed || status.success() && self.finished =>
+            {
+                error
+            }
             (_, Some(0)) if self.sent || !self.answer.text.is_empty() => explain(Code::StreamCut),
             (_, Some(0)) => explain(Code::NoModelCall),
             (_, Some(code)) => {
