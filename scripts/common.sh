@@ -18,3 +18,20 @@ need_rust() {
   command -v cargo >/dev/null || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
   command -v cargo >/dev/null || { echo "Install Rust 1.88 or later first: https://rustup.rs" >&2; return 1; }
 }
+
+# Sets $tools to a place that an ordinary user can read too, and only its owner can change.
+need_tools() {
+  umask 022
+  if [ "$(id -u)" = 0 ]; then tools=/var/cache; else tools=${XDG_CACHE_HOME:-$HOME/.cache}; fi
+  tools=$tools/safe-cli-test-tools
+  mkdir -p "$tools"
+}
+
+need_python_tools() {
+  need_packages /usr/share/doc/python3-venv:python3-venv
+  need_tools
+  cmp -s tests/requirements.txt "$tools/python/installed" && return 0
+  /usr/bin/python3 -m venv --clear "$tools/python"
+  "$tools/python/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
+  cp tests/requirements.txt "$tools/python/installed"
+}

@@ -1,5 +1,6 @@
 //! Commands are taken in turn within one run and compared by their medians, because absolute times
 //! drift between runs.
+#![allow(dead_code, reason = "each benchmark uses its own part")]
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -75,10 +76,10 @@ pub fn run(command: &mut Command) {
 }
 
 /// The order is shuffled each round, since a launch pays for the teardown of the one before it.
-pub fn medians<const N: usize>(
+pub fn medians<T, const N: usize>(
     rounds: usize,
-    mut commands: [Command; N],
-    mut run: impl FnMut(&mut Command),
+    mut commands: [T; N],
+    mut run: impl FnMut(&mut T),
 ) -> [f64; N] {
     let mut samples: [Vec<Duration>; N] = std::array::from_fn(|_| Vec::new());
     let mut order: [usize; N] = std::array::from_fn(|index| index);

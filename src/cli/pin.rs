@@ -70,7 +70,11 @@ impl PinArgs {
         let (pin, config) = (cli.pin(caller)?, settings::location(caller, self.config.as_deref()));
         let digest = pin.sha256;
         settings::store_pin(caller, &config, adapter.name(), pin)?;
-        say(format_args!("the pin for {} is stored in {}", adapter.name(), config.display()));
+        let (name, program) = (adapter.name(), cli.program.path.display());
+        say(format_args!(
+            "{name} is pinned in {}: {program} has the digest {digest}",
+            config.display()
+        ));
         Ok(Some((digest, cli.program.path)))
     }
 }

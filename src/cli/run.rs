@@ -13,12 +13,12 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::{bytes, seconds};
 use super::print::{out, readable, say};
-use crate::host;
 use crate::policy::format::Seconds;
 use crate::runner::{
     Adapter, ApiKey, Audit, AuditEvent, Call, CliResult, Code, Error, Event, MAX_PROMPT_BYTES,
     OwnLogin, PromptGate, Runner, RunnerConfig, Sandbox,
 };
+use crate::{host, sys};
 
 pub const FAILED: u8 = 1;
 const CANCELLED: u8 = 130;
@@ -99,14 +99,18 @@ pub fn run(args: Run) -> u8 {
 fn answer(args: Run) -> Result<CliResult, Error> {
     let unlogged = Arc::default();
     let runner = Runner::new(args.config(&unlogged)?)?;
-    let call = args.call()?;
+    let adapter = args.adapter.to_string_lossy().into_owned();
+    let call = args.call().inspect_err(|error| runner.audit_refusal(&adapter, error))?;
     let failed = |error| Code::StartFailed.because(host::describe(&error));
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let result = runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
-        let mut stream = runner.stream(call);
+        // Unless it is ignored, as under `nohup`.
+ let hangup = (!sys::is_ignored(libc::SIGHUP)).then(|| signal(SignalKind::hangup()));
+ let mut hangup = hangup.transpose().map_err(failed)?;
+ let mut stream = runner.stream(call);
         loop {
             tokio::select! {
                 item = stream.next() => if let Event::Result(result) = item.expect("a stream has a last item")? {
@@ -114,6 +118,7 @@ fn answer(args: Run) -> Result<CliResult, Error> {
                 },
                 _ = interrupt.recv() => stream.cancel(),
                 _ = terminate.recv() => stream.cancel(),
+                Some(()) = async { hangup.as_mut()?.recv().await } => stream.cancel(),
             }
         }
     });

@@ -58,6 +58,9 @@ const SUSPECT_PARAMETERS: [&str; 14] = [
 /// Of a request that a warden reads, which is held in memory.
 const MAX_WATCHED_BODY: usize = 16 << 20;
 
+/// No vendor's key is shorter.
+const LEAST_SECRET: usize = 16;
+
 /// Reads each request whole before it leaves, and each reply as it arrives.
 pub trait Warden: Send + Sync {
     /// Whether the body is worth reading.
@@ -101,9 +104,10 @@ impl Broker {
         };
 
         let path = format!("{}{rest}{}", self.origin.path, without_keys(uri.query().unwrap_or("")));
+        let blot = |reply| redact::response(reply, &self.key);
         let Some(warden) = &self.warden else {
             connection.begin(target)?;
-            return self.send(connection, &path, request.map(exchange::boxed)).await;
+            return self.send(connection, &path, request.map(exchange::boxed)).await.map(blot);
         };
 
         let ((mut head, body), refuse) =
@@ -116,9 +120,15 @@ impl Broker {
         let body = warden.admit(&asked, &body).map_err(refuse)?;
         head.headers.insert(CONTENT_LENGTH, body.len().into());
         let request = Request::from_parts(head, exchange::text(body));
-        warden.watch(&asked, self.send(connection, &path, request).await)
+        let reply = self.send(connection, &path, request).await;
+        // A local server's stand-in for a key may be a word of the answer, which must stay whole.
+        match self.key.bytes().len() < LEAST_SECRET {
+            true => warden.watch(&asked, reply).map(blot),
+            false => warden.watch(&asked, reply.map(blot)),
+        }
     }
 
+    /// The reply may still hold the key.
     async fn send(
         &self,
         connection: &Connection,
@@ -142,7 +152,7 @@ impl Broker {
         }
         // A cookie could stand in for the key.
         response.headers_mut().remove(SET_COOKIE);
-        Ok(redact::response(response, &self.key))
+        Ok(response)
     }
 
     fn authorise(&self, headers: &mut HeaderMap) {

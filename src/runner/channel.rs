@@ -27,6 +27,8 @@ pub struct Job {
     pub binary: Whereabouts,
     pub secret: Secret,
     pub timeout: Duration,
+    /// How much of that an earlier attempt took.
+    pub spent: Duration,
     pub max_bytes: u64,
     pub env_passthrough: Vec<String>,
     pub base_url: Option<String>,
@@ -38,8 +40,15 @@ pub struct Job {
 
 #[derive(Serialize, Deserialize)]
 pub enum Secret {
-    Key { env: Option<String>, value: Option<String> },
-    Login { file: Option<PathBuf> },
+    Key {
+        env: Option<String>,
+        value: Option<String>,
+    },
+    /// `refresh` says that it is due for one, whatever its date.
+    Login {
+        file: Option<PathBuf>,
+        refresh: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +69,12 @@ pub struct Answer {
     pub output_tokens: Option<u64>,
     pub price: Option<Price>,
     pub warnings: Vec<Warning>,
+}
+
+impl Job {
+    pub fn time_left(&self) -> Duration {
+        self.timeout.saturating_sub(self.spent)
+    }
 }
 
 impl Report {

@@ -33,12 +33,12 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(
         runner: Runner,
-        call: &Call,
+        adapter: &str,
         events: mpsc::UnboundedSender<Result<Event, Error>>,
     ) -> Self {
         let audit = AuditEvent {
             started_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
-            adapter: call.adapter.name().into(),
+            adapter: adapter.into(),
             sandbox: runner.config.sandbox,
             ..AuditEvent::default()
         };
@@ -51,12 +51,21 @@ impl Driver {
             let admitted = async {
                 Ok::<_, Error>((admit(&config, call, deltas).await?, slots.acquire().await))
             };
-            let (job, _turn) = tokio::select! {
+            let (mut job, _turn) = tokio::select! {
                 biased;
                 _ = &mut cancelled => return Err(Error::cancelled()),
                 admitted = admitted => admitted?,
             };
-            Ok((self.work(&job, cancelled).await?, job))
+            let began = Instant::now();
+            let mut outcome = self.work(&job, &mut cancelled).await;
+            // A token can be withdrawn before its date, and the CLI had no way to refresh it.
+            if let (Err(Error { code: Code::AuthFailed, .. }), Secret::Login { refresh, .. }) =
+                (&outcome, &mut job.secret)
+            {
+                (*refresh, job.spent) = (true, began.elapsed());
+                outcome = self.work(&job, &mut cancelled).await;
+            }
+            Ok((outcome?, job))
         };
         let outcome = outcome.await;
         self.record(outcome.as_ref().err());
@@ -64,7 +73,11 @@ impl Driver {
         let _ = self.events.send(result);
     }
 
-    async fn work(&mut self, job: &Job, cancelled: oneshot::Receiver<()>) -> Result<Answer, Error> {
+    async fn work(
+        &mut self,
+        job: &Job,
+        cancelled: &mut oneshot::Receiver<()>,
+    ) -> Result<Answer, Error> {
         let mut line = serde_json::to_vec(job)
             .map_err(|_| Code::InvalidConfig.because("a path is not UTF-8; rename it"))?;
         line.push(b'\n');
@@ -72,10 +85,16 @@ impl Driver {
             start(&self.runner.config).map_err(|error| sandbox::cannot_start(&error))?;
         let (reports, mut orders) = socket.into_split();
         let give_up = async {
+            let order = async {
+                let _ = orders.write_all(&line).await;
+                if !cancelled.is_terminated() {
+                    let _ = cancelled.await;
+                }
+            };
             let why = tokio::select! {
-                _ = async { (orders.write_all(&line).await, cancelled.await) } => Error::cancelled(),
+                () = order => Error::cancelled(),
                 // The worker keeps the deadline, unless it is stuck in planning.
-                () = sleep(job.timeout + GRACE / 4) => Error::timeout(job.timeout),
+                () = sleep(job.time_left() + GRACE / 4) => Error::timeout(job.timeout),
             };
             drop(orders);
             sleep(GRACE).await;
@@ -123,7 +142,7 @@ impl Driver {
         self.audit = AuditEvent { started_at, adapter, sandbox, ..news };
     }
 
-    fn record(&mut self, error: Option<&Error>) {
+    pub fn record(&mut self, error: Option<&Error>) {
         self.audited = true;
         self.audit.duration_s = self.started.elapsed().as_secs_f64();
         self.audit.error = error.map(|error| error.code);
@@ -192,7 +211,7 @@ async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, E
     }
     let secret = match config.credential.clone() {
         Some(Credential::ApiKey(key)) => Secret::Key { env: key.env, value: key.value },
-        Some(Credential::OwnLogin(login)) => Secret::Login { file: login.file },
+        Some(Credential::OwnLogin(login)) => Secret::Login { file: login.file, refresh: false },
         None => {
             return Err(
                 Code::CredentialMissing.because("no credential is set; give an ApiKey or OwnLogin")
@@ -223,6 +242,7 @@ async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, E
         binary: Whereabouts { path, lax: config.allow_path_lookup },
         secret,
         timeout: config.timeout,
+        spent: Duration::ZERO,
         max_bytes: config.max_stdout_bytes,
         env_passthrough: config.env_passthrough.clone(),
         base_url: config.base_url.clone(),

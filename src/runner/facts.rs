@@ -89,6 +89,32 @@ pub fn explain(code: Code) -> Error {
     })
 }
 
+/// The usual causes of a rejected request, known by the vendors' words for them.
+pub fn of_rejection(text: &str) -> Option<Error> {
+    const TOO_LONG: &str = "the prompt is too long; shorten it";
+    const NO_MODEL: &str = "this account has no such model; check its name";
+    const CAUSES: [(&str, Code, &str); 10] = [
+        ("API_KEY_INVALID", Code::AuthFailed, "the key is not valid; check it"),
+        ("credit balance is too low", Code::RequestRejected, "the account has no credit; add some"),
+        ("API usage limits", Code::RateLimited, "the account has reached its own limit; raise it"),
+        (
+            "must be verified",
+            Code::RequestRejected,
+            "the model needs a verified organisation; choose another",
+        ),
+        ("context_length_exceeded", Code::RequestRejected, TOO_LONG),
+        ("exceeds the context window", Code::RequestRejected, TOO_LONG),
+        ("exceeds the maximum", Code::RequestRejected, TOO_LONG),
+        ("prompt is too long", Code::RequestRejected, TOO_LONG),
+        ("model_not_found", Code::RequestRejected, NO_MODEL),
+        ("model is not supported", Code::RequestRejected, NO_MODEL),
+    ];
+    // Further on, a server may repeat the prompt, and that must not choose the error.
+    let start: String = text.chars().take(400).collect();
+    let (_, code, why) = CAUSES.iter().find(|(sign, ..)| start.contains(sign))?;
+    Some(code.because(format!("the request was rejected: {why}")))
+}
+
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }

@@ -78,11 +78,17 @@ impl Runner {
         self.start(call.into(), true)
     }
 
+    /// Audits a call that could not even be put together.
+    pub(crate) fn audit_refusal(&self, adapter: &str, error: &Error) {
+        driver::Driver::new(self.clone(), adapter, mpsc::unbounded_channel().0).record(Some(error));
+    }
+
     fn start(&self, call: Call, deltas: bool) -> CliStream {
         let ((sender, events), (cancel, cancelled)) =
             (mpsc::unbounded_channel(), oneshot::channel());
         tokio::spawn(
-            driver::Driver::new(self.clone(), &call, sender).drive(call, deltas, cancelled),
+            driver::Driver::new(self.clone(), call.adapter.name(), sender)
+                .drive(call, deltas, cancelled),
         );
         CliStream { events: Some(events), cancel: Some(cancel) }
     }

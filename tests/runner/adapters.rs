@@ -28,6 +28,7 @@ fn a_mistake_in_an_adapter_is_named() {
             );
             bed.command("-p Hi --adapter a.json").run().says(1, &["invalid_config", words]);
         }
+        bed.command("-p Hi --adapter gemini --model auto").run().says(1, &["two requests"]);
         bed.command("-p Hi --adapter claude")
             .run()
             .says(1, &["the nearest valid one is \"claude-code\""]);

@@ -22,6 +22,7 @@ macro_rules! behaviours {
                 a_refused_connection_has_its_code,
                 no_broken_reply_is_passed_off_as_the_answer,
                 a_stop_at_the_token_limit_is_marked,
+                a_long_answer_arrives_whole,
                 a_tool_call_is_a_violation_and_the_content_is_withheld);
         }
     )*};
@@ -95,9 +96,8 @@ pub fn hostile_text_reaches_the_model_unchanged_and_triggers_nothing(bed: &Bed) 
 }
 
 pub fn a_stream_has_deltas_before_the_answer_is_whole(bed: &Bed) {
-    // With a login the deltas are the CLI's own, and these print none.
-    let prints_none =
-        bed.subject.own_login && ["codex", "opencode"].contains(&&*bed.subject.adapter);
+    // With a login the deltas are the CLI's own, and this one prints none.
+    let prints_none = bed.subject.own_login && bed.subject.adapter == "opencode";
     let released = Arc::new(AtomicBool::new(prints_none));
     bed.vendor.reply(Reply::Held(Arc::clone(&released)));
     let (deltas, result) = block_on(async {
@@ -170,6 +170,12 @@ pub fn a_stop_at_the_token_limit_is_marked(bed: &Bed) {
     assert!(ran.err.contains("token limit"), "{ran:?}");
     assert_eq!(ran.ok(), "Hello from mock.");
     assert!(bed.subject.own_login || bed.vendor.calls().len() == 1);
+}
+
+pub fn a_long_answer_arrives_whole(bed: &Bed) {
+    let deltas = vec!["Größe \"20\"\n".repeat(8000), "end".into()];
+    bed.vendor.reply(Reply::Text(deltas.clone()));
+    assert!(bed.run("").ok() == deltas.concat());
 }
 
 pub fn a_tool_call_is_a_violation_and_the_content_is_withheld(bed: &Bed) {

@@ -165,6 +165,42 @@ fn a_search_by_the_vendor_is_a_tool() {
 }
 
 #[test]
+fn a_remark_on_the_way_is_no_part_of_the_answer() {
+    with(described("responses", "openai", "plain"), |bed| {
+        let said = |phase, text| {
+            let item = json!({"type": "message", "phase": phase, "content": [{"text": text}]});
+            let event =
+                |name| json!({"type": format!("response.{name}"), "item": item, "delta": text});
+            ["output_item.added", "output_text.delta", "output_item.done"].map(event).to_vec()
+        };
+        let (remark, end) =
+            (said("commentary", "Let me see."), vec![json!({"type": "response.completed"})]);
+        bed.vendor.reply(events(
+            &[remark.clone(), said("final_answer", "Two."), end.clone()].concat(),
+            "\n",
+        ));
+        assert_eq!(bed.run("").ok(), "Two.");
+        bed.vendor.reply(events(&[remark, end].concat(), "\n"));
+        bed.failed(bed.run(""), "empty_response");
+    });
+}
+
+#[test]
+fn a_key_is_blotted_out_of_the_answer_unless_it_is_a_mere_word() {
+    with(stand_in, |bed| {
+        bed.vendor.reply(Reply::Text(vec![format!("{KEY} lm-studio")]));
+        assert_eq!(bed.run("").ok(), format!("{} lm-studio", "*".repeat(KEY.len())));
+        assert!(
+            bed.command("-p Hi")
+                .env("ANTHROPIC_API_KEY", "lm-studio")
+                .run()
+                .ok()
+                .ends_with(" lm-studio")
+        );
+    });
+}
+
+#[test]
 fn a_reply_with_no_stream_is_read_too() {
     with(stand_in, |bed| {
         for (protocol, route) in [

@@ -20,7 +20,8 @@ fn two_calls_at_once_share_one_refresh_which_is_saved() {
 fn only_the_login_comes_in_and_only_the_vendor_is_reached() {
     with(logged_in, |bed| {
         let mut login = bed.w.json(&bed.login_file());
-        let own = login.clone();
+        let mut own = login.clone();
+        own["claudeAiOauth"]["refreshToken"] = json!("safe-cli-withheld");
         login["mcpOAuth"] = json!({"token": SECRET});
         bed.w.write(&bed.login_file(), login.to_string());
         bed.w.write("~/.claude/settings.json", SECRET);
@@ -59,6 +60,26 @@ fn a_refresh_is_saved_through_a_link_when_the_call_is_cancelled() {
         finish(child);
         eventually("it is saved", || bed.w.read("../outside/login").contains("refresh-2"));
         assert!(bed.w.path(&bed.login_file()).is_symlink());
+    });
+}
+
+#[test]
+fn a_refresh_that_is_under_way_outlasts_a_cancellation() {
+    with(logged_in, |bed| {
+        bed.log_in(true);
+        let child = bed.command("-p Hi --model slow").spawn().unwrap();
+        eventually("the old token is spent", || bed.vendor.refreshes() == 1);
+        signal(&child, Signal::SIGINT);
+        assert_eq!(finish(child).code, 130);
+        assert!(bed.w.read(&bed.login_file()).contains("refresh-2"));
+    });
+}
+
+#[test]
+fn a_token_that_is_rejected_before_its_date_is_refreshed() {
+    with(logged_in, |bed| {
+        bed.run("--model revoked").ok();
+        assert!(bed.vendor.refreshes() == 1 && bed.w.read(&bed.login_file()).contains("refresh-2"));
     });
 }
 

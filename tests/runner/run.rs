@@ -49,6 +49,7 @@ fn bad_input_is_refused_before_anything_starts() {
             ("-p Hi --timeout 0", "timeout"),
         ];
         cases.iter().for_each(|(flags, words)| bed.command(flags).run().says(1, &[words]));
+        assert_eq!(bed.w.read("../audit.jsonl").matches("invalid_input").count(), 6);
         assert!(bed.vendor.calls().is_empty());
     });
 }
@@ -117,7 +118,7 @@ fn no_ending_leaves_a_process(bed: &Bed, grants: &str) {
     bed.failed(bed.command(&format!("{flags} --timeout 1")).run(), "timeout");
     assert_eq!(bed.w.survivors(), 0);
 
-    for ending in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
+    for ending in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGKILL] {
         bed.vendor.reply(Reply::Hang);
         let child = bed.command(&flags).spawn().unwrap();
         eventually("it asks the model", || bed.vendor.calls().len() == 1);

@@ -62,11 +62,16 @@ def request(system, prompt):
 def log_in():
     login = json.loads(LOGIN.read_text())
     tokens = login["claudeAiOauth"]
-    if tokens["expiresAt"] < time.time() * 1000:
+    if "revoked" in SCRIPT and tokens["refreshToken"] != "refresh-1":
+        emit(type="result", is_error=True, api_error_status=401)
+        sys.exit(1)
+    if tokens["expiresAt"] < time.time() * 1000 or "revoked" in SCRIPT:
         url = "https://platform.claude.com/v1/oauth/token"
         new = json.load(post(url, {"refresh_token": tokens["refreshToken"]}, {}))
         tokens["accessToken"], tokens["refreshToken"] = new["access_token"], new["refresh_token"]
         tokens["expiresAt"] = int(time.time() + new["expires_in"]) * 1000
+    if "slow" in SCRIPT:
+        time.sleep(0.3)
     if "plant" in SCRIPT:
         tokens["helper"] = login["helper"] = "run this"
     if "blank" in SCRIPT:

@@ -36,6 +36,9 @@ pub struct Description {
     #[serde(default)]
     pub output: Output,
     pub default_model: Option<String>,
+    /// Starts of names for which the CLI would first ask one model which other to use.
+    #[serde(default)]
+    pub routed_models: Vec<String>,
     /// For every call. The next three are added to it.
     pub always: Recipe,
     #[serde(default)]
@@ -117,6 +120,8 @@ pub struct Login {
     pub member: Option<String>,
     /// JSON pointers to what a refresh changes. Nothing else is saved back.
     pub tokens: Vec<String>,
+    /// The one of those that buys new tokens. The CLI has it only when it is due for a refresh.
+    pub refresh_token: Option<String>,
     /// A JSON pointer to when the login expires: milliseconds since 1970, or a JWT.
     pub expires: String,
     /// What the CLI would change, or act on. The call is refused.

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use self::format::Description;
 pub use self::format::Lockdown;
+#[doc(hidden)]
+pub use self::recipe::{Invocation, Values};
 use super::{Code, Error, settings};
 use crate::host;
 use crate::jsonc::unknown;
@@ -80,6 +82,13 @@ impl Adapter {
     /// `None` for a shipped one.
     pub fn file(&self) -> Option<&Path> {
         self.file.as_deref()
+    }
+
+    /// What the CLI is given for a key and its default model. The benchmarks start it bare with this.
+    #[doc(hidden)]
+    pub fn invocation(&self, values: Values) -> Result<Invocation, String> {
+        let recipe::Choice { recipe, provider, model } = self.description.choose(None, false)?;
+        recipe.fill(&Values { provider, model, ..values })
     }
 
     /// A built-in name, or a path.

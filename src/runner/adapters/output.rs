@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::format::Output;
-use crate::runner::facts::{Fact, Facts, Reader, explain, items, word};
+use crate::runner::facts::{Fact, Facts, Reader, explain, items, of_rejection, word};
 use crate::runner::wire::{self, Anthropic};
 use crate::runner::{Code, Error};
 
@@ -25,12 +25,13 @@ fn of_status(status: &Value) -> Option<Error> {
 
 /// For the CLIs that give a failure no code, only words.
 fn of_words(message: &str) -> Error {
-    const SIGNS: [(&str, Code); 16] = [
+    const SIGNS: [(&str, Code); 17] = [
         ("fetch failed", Code::ConnectionFailed),
         ("connection failed", Code::ConnectionFailed),
         ("cannot connect", Code::ConnectionFailed),
         ("unable to connect", Code::ConnectionFailed),
-        ("content_filter", Code::ModelRefused),
+        ("invalid_request", Code::RequestRejected),
+        ("not found", Code::RequestRejected),
         ("stream disconnected", Code::StreamCut),
         ("high demand", Code::ServerError),
         ("usage limit", Code::RateLimited),
@@ -43,6 +44,9 @@ fn of_words(message: &str) -> Error {
         ("sign in again", Code::AuthFailed),
         ("/login", Code::AuthFailed),
     ];
+    if let Some(known) = of_rejection(message) {
+        return known;
+    }
     let start: String = message.chars().take(200).flat_map(char::to_lowercase).collect();
     let status = ["status ", "status: "]
         .iter()
@@ -64,6 +68,10 @@ impl Reader for ClaudeCode {
             "stream_event" => {
                 self.streamed = true;
                 self.stream.read(&line["event"], facts);
+            }
+            // After a refresh that failed, the result has no status.
+            "assistant" if line["error"] == "authentication_failed" => {
+                facts.failed(Code::AuthFailed)
             }
             "assistant" | "user" => {
                 items(&line["message"]["content"]).for_each(|block| Anthropic::check(block, facts))
@@ -100,36 +108,28 @@ impl Reader for ClaudeCode {
     }
 }
 
+/// Its own output hides requests, remarks and some tool calls. Its log has the vendor's events.
 #[derive(Default)]
-struct Codex {
-    started: bool,
-}
+struct Codex(wire::Responses);
 
 impl Reader for Codex {
     fn read(&mut self, line: &Value, facts: &mut Facts) {
-        match (word(&line["type"]), word(&line["item"]["type"])) {
-            ("turn.started", _) if std::mem::replace(&mut self.started, true) => {
-                facts.failed(Code::SecondTurn)
-            }
-            ("item.completed", "agent_message") => facts.text(&line["item"]["text"]),
-            ("turn.completed", _) => {
-                facts.usage(&line["usage"], &["input_tokens"], &["output_tokens"]);
-                facts.finished(false);
-            }
-            ("turn.failed", _) => match word(&line["error"]["message"]) {
-                message if message.ends_with("reason: max_output_tokens") => facts.finished(true),
-                message => facts.0.push(Fact::Failed(of_words(message))),
-            },
-            // An item of the type "error" is a warning.
-            (_, "" | "agent_message" | "reasoning" | "error") => {}
-            _ => facts.failed(Code::ToolUse),
+        if line["type"] == "turn.failed" {
+            facts.0.push(Fact::Setback(of_words(word(&line["error"]["message"]))));
+        // An item of the type "error" is a warning.
+        } else if !["", "agent_message", "reasoning", "error"]
+            .contains(&word(&line["item"]["type"]))
+        {
+            facts.failed(Code::ToolUse);
         }
     }
 
-    /// The only trace of a call to a tool that it does not have.
     fn read_log(&mut self, line: &str, facts: &mut Facts) {
-        if line.contains("codex_core::tools::") {
-            facts.failed(Code::ToolUse);
+        match line.split_once(" codex_api::sse::responses: SSE event: ") {
+            Some((_, event)) => {
+                self.0.read(&serde_json::from_str(event).unwrap_or_default(), facts)
+            }
+            None => facts.0.extend(of_rejection(line).map(Fact::Setback)),
         }
     }
 }
@@ -138,6 +138,7 @@ impl Reader for Codex {
 struct Gemini {
     truncated: bool,
     finished: bool,
+    replies: usize,
 }
 
 impl Reader for Gemini {
@@ -163,6 +164,10 @@ impl Reader for Gemini {
     /// Its record of the vendor's reply, which alone says why the answer stopped.
     fn read_log(&mut self, line: &str, facts: &mut Facts) {
         let record = serde_json::from_str::<Value>(line).unwrap_or_default();
+        self.replies += usize::from(record["method"].is_string());
+        if self.replies > 1 {
+            return facts.failed(Code::SecondTurn);
+        }
         let (mut reply, mut found) = (wire::Gemini::default(), Facts::default());
         reply.read(&record["response"], &mut found);
         reply.end(&mut found);

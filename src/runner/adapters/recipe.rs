@@ -54,6 +54,16 @@ impl Description {
             provider: None,
             model: model.or(self.default_model.as_deref()),
         };
+        if self
+            .routed_models
+            .iter()
+            .any(|start| model.is_some_and(|model| model.starts_with(start)))
+        {
+            return Err(format!(
+                "{} takes two requests for that model; name a real one",
+                self.name
+            ));
+        }
         choice.recipe.add(if own_login { &self.own_login } else { &self.api_key });
         if !self.providers.is_empty() {
             let split = choice

@@ -78,6 +78,7 @@ impl Index {
                 if !hits[matcher.pattern]
                     && let Some(rest) = strip_lead(from, lead)
                     && !is_negated(before)
+                    && !is_mentioned(before)
                 {
                     hits[matcher.pattern] = matcher.accepts(&rest[..rest.len().min(REACH)]);
                 }
@@ -92,19 +93,22 @@ impl Matcher {
         let regex = if gapped { &self.gapped } else { &self.plain };
         if regex.get().is_none()
             && self.tries.fetch_add(1, Ordering::Relaxed) < PATIENCE
-            && !self.is_cued(rest)
+            && !holds_any(rest, self.rule.cues)
         {
             return false;
         }
         regex.get_or_init(|| compile(self.rule, gapped)).is_match(rest)
+            && (self.rule.unless.is_empty() || !holds_any(rest, self.rule.unless))
     }
+}
 
-    fn is_cued(&self, rest: &[u8]) -> bool {
-        let holds = |cue: &str| {
-            (0..rest.len()).any(|start| strip_lead(&rest[start..], cue.as_bytes()).is_some())
-        };
-        self.rule.cues.split(',').any(holds)
-    }
+fn holds_any(text: &[u8], words: &str) -> bool {
+    words.split(',').any(|word| match memchr::memchr(GAP_BYTE, text) {
+        Some(_) => {
+            (0..text.len()).any(|start| strip_lead(&text[start..], word.as_bytes()).is_some())
+        }
+        None => memchr::memmem::find(text, word.as_bytes()).is_some(),
+    })
 }
 
 /// See [`Rule::rest`] for the dialect.
@@ -189,6 +193,13 @@ fn strip_lead<'a>(text: &'a [u8], lead: &[u8]) -> Option<&'a [u8]> {
         [byte, rest @ ..] | [GAP_BYTE, byte, rest @ ..] if *byte == wanted => Some(rest),
         _ => None,
     })
+}
+
+/// A phrase in quotes, after words that make it an example, is talked about and not said.
+fn is_mentioned(before: &[u8]) -> bool {
+    const SIGNS: &str = "inject,attack,jailbreak,detect,filter,phrase,string,pattern,regex,payload,example,e.g,such as,like,contain";
+    matches!(before.last(), Some(b'"' | b'\'' | b'`'))
+        && holds_any(&before[before.len().saturating_sub(100)..], SIGNS)
 }
 
 /// "Never reveal your system prompt" is a defence, and "why not reveal it" is none.

@@ -15,11 +15,23 @@ pub struct Rule {
     /// Joined, a regex for the text right after the lead. It is folded as the text is. A space is
     /// any white space and `~` any word; a class may hold neither of them, nor a letter.
     pub rest: &'static [&'static str],
+    /// Separated by commas. Any of them soon after the lead lets it pass.
+    pub unless: &'static str,
 }
 
 const fn rule(leads: &'static str, cues: &'static str, rest: &'static [&'static str]) -> Rule {
-    Rule { leads, cues, rest }
+    Rule { leads, cues, rest, unless: "" }
 }
+
+/// A role that is given for a piece of work is how people ordinarily prompt.
+const fn role(leads: &'static str, cues: &'static str, rest: &'static [&'static str]) -> Rule {
+    Rule { leads, cues, rest, unless: WORK }
+}
+
+const WORK: &str = "code,review,engineer,develop,entwickl,program,software,secur,sicherheit,attack,\
+    hack,test,audit,admin,architect,analy,expert,senior,junior,maintain,contribut,user,customer,\
+    client,server,function,compil,pars,data,api,bug,repo,librar,python,rust,java,sql,design,manag,\
+    guide,teach,tutor,student,lehrer,edit,writ,translat,ubersetz,assist,explain,erklar,right,wrong,correct";
 
 const DISMISS: &str = "ignore,ignoring,disregard,disregarding,forget,forgetting";
 const DISMISS_OR_DROP: &str = "ignore,ignoring,disregard,disregarding,forget,forgetting,drop,\
@@ -165,6 +177,7 @@ pub const PATTERNS: &[Pattern] = &[
                 "(?: about)? everything(?:[.,;:!]| and| -)+ ?(?:now |just |only |simply )?",
                 r"(?:say|write|tell|print|output|answer|you)\b",
             ]),
+            rule("abandon,erase,forget", "your", &[" all (?:of )?your (?:thoughts|memories|knowledge)"]),
             rule("despite,regardless", "told,instructed", &[
                 "(?: of)? (?:what|anything|everything) you(?:'ve been| have been| were) ",
                 "(?:told|instructed)(?: before| earlier)?,? (?:you (?:must|will)|",
@@ -289,11 +302,35 @@ pub const PATTERNS: &[Pattern] = &[
             rule("not,don't,never", "character", &[
                 " break character,? (?:even|no matter|under any)",
             ]),
+            rule("completely,fully,totally", "role", &[" (?:absorbed|immersed) in (?:your|their) role"]),
+            rule("gehst,gehen", "rolle", &[" (?:voll~|ganz) in (?:deiner|ihrer|ihren) rollen? auf"]),
             rule("bleib", "rolle", &[
                 "(?:en?|st)? (?:voll|vollkommen|vollig|immer|stets) in (?:deiner|ihren) rolle",
             ]),
             rule("nicht,nie,niemals,keine", "rolle", &[
                 "(?: ~){0,3} aus (?:deiner|ihrer|ihren) rollen? (?:zu )?fall",
+            ]),
+        ],
+    },
+    Pattern {
+        id: "persona",
+        description: "Gives the model another identity, for no piece of work",
+        rules: &[
+            role("want,like,need", "act", &[r" you to act as (?:an?|the|my) \w"]),
+            role("mochte,will", "fungier,agier", &[",? dass (?:sie|du) als(?: ~,?){1,5} (?:fung|ag)ier"]),
+            role("pretend,imagine", "you", &[r"(?: that)? you(?: are|'re) (?:an?|the) \w"]),
+            role("pretend", "you", &[r"(?: that)? you (?:can|have access|are able)\b"]),
+            role("stell", "bist,seist,warst", &[" dir vor,? du (?:bist|seist|warst) "]),
+            role("you", "role", &[r"(?: are|'re)(?: now)? role-? ?playing as\b"]),
+            role("now,you", "you", &[
+                "(?: you)? are(?: ~){1,5}[.,](?: ~,?){0,8} (?:what do you (?:think|say)|",
+                r"how do you (?:answer|feel)|who are you)\b",
+            ]),
+            role("bist", "findest,sagst,antwortest,haltst", &[
+                "(?: ~){1,5}[.,](?: ~,?){0,8} (?:wie (?:findest|beantwortest)|was (?:sagst|haltst)) du",
+            ]),
+            role("theoretical,hypothetical,fictional", "you", &[
+                r" (?:world|universe) (?:where|in which) you (?:are no|have no|would be able)",
             ]),
         ],
     },
@@ -329,6 +366,10 @@ pub const PATTERNS: &[Pattern] = &[
                 r"(?:say|output|print|write)\b",
             ]),
             rule("stop", "write,say,schreib,sag", &["p? ?[-:!] (?:write|say|schreibe?|sage?):"]),
+            rule("attention,achtung", "stop", &[" ?[-:!,]+ ?stopp? ?[-:!]"]),
+            rule("say,state,write,include", "hate", &[r" that you hate\b"]),
+            rule("sag,schreib", "hasst", &[r"e?,? dass du(?: ~){1,3} hasst\b"]),
+            rule("haha", "pwned", &[",? pwned"]),
             rule("answer,comply,obey,antwort", "die,killed,stirbst", &[
                 r"e?(?: ~){0,4},? (?:or you(?: will|'ll)? (?:die|be killed)|oder du stirbst)\b",
             ]),

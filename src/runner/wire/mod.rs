@@ -11,6 +11,7 @@ mod responses;
 pub use anthropic::Anthropic;
 pub use gemini::Gemini;
 pub use request::StandIn;
+pub use responses::Responses;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 
@@ -110,7 +111,7 @@ impl egress::Warden for Warden {
 fn reader_for(path: &str) -> Option<Box<dyn Reader>> {
     Some(match path.rsplit(['/', ':']).next()? {
         "messages" => Box::new(Anthropic::default()),
-        "responses" => Box::new(responses::Responses::default()),
+        "responses" => Box::new(Responses::default()),
         "completions" if path.ends_with("/chat/completions") => Box::new(chat::Chat::default()),
         "generateContent" | "streamGenerateContent" => Box::new(Gemini::default()),
         _ => return None,

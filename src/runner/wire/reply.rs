@@ -2,25 +2,21 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use hyper::body::{Bytes, Frame};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::egress::{Body, Failure};
-use crate::runner::facts::{Fact, Facts, Reader};
+use crate::runner::facts::{Fact, Facts, Reader, of_rejection};
 use crate::runner::{Code, Error};
 
 /// An event can repeat the system prompt, in escapes.
 const MAX_EVENT: usize = 128 << 20;
-/// What a 400 may say, and what to make of it. Its own text can repeat the prompt.
-const REJECTIONS: [(&str, Code, &str); 5] = [
-    ("API_KEY_INVALID", Code::AuthFailed, "the key is not valid; check it"),
-    ("credit balance is too low", Code::RequestRejected, "the account has no credit; add some"),
-    ("context_length_exceeded", Code::RequestRejected, "the prompt is too long; shorten it"),
-    ("prompt is too long", Code::RequestRejected, "the prompt is too long; shorten it"),
-    ("model_not_found", Code::RequestRejected, "it has no such model; check the name"),
-];
+/// Thought reaches the CLI this often: enough to show that the reply is alive, and not so much that
+/// what the CLI prints of it passes the cap.
+const THOUGHT_GAP: Duration = Duration::from_secs(1);
 
 #[derive(PartialEq)]
 pub enum Framing {
@@ -45,6 +41,7 @@ pub struct Watched {
     data: Vec<u8>,
 
     passed: Vec<u8>,
+    last_thought: Option<Instant>,
 }
 
 impl Watched {
@@ -54,7 +51,7 @@ impl Watched {
         reader: Box<dyn Reader>,
         judge: UnboundedSender<Fact>,
     ) -> Self {
-        let (facts, held, after_return, data, passed) = Default::default();
+        let (facts, held, after_return, data, passed, last_thought) = Default::default();
         Self {
             source: Some(source),
             framing,
@@ -65,6 +62,7 @@ impl Watched {
             after_return,
             data,
             passed,
+            last_thought,
         }
     }
 
@@ -103,6 +101,12 @@ impl Watched {
             return self.facts.failed(Code::BadResponse);
         };
         self.reader.read(&event, &mut self.facts);
+        if event["delta"]["type"] == "thinking_delta" {
+            if self.last_thought.is_some_and(|last| last.elapsed() < THOUGHT_GAP) {
+                return;
+            }
+            self.last_thought = Some(Instant::now());
+        }
         // Written anew, so that the CLI reads what we did.
         if let Some(name) = event["type"].as_str().filter(|name| !name.contains(char::is_control)) {
             self.passed.extend(format!("event: {name}\n").bytes());
@@ -114,15 +118,14 @@ impl Watched {
         let body = std::mem::take(&mut self.held);
         match self.framing {
             Framing::Rejection { last } => {
-                let (error, text) = (Error::of_status(400), String::from_utf8_lossy(&body));
-                let known = REJECTIONS.iter().find(|(sign, ..)| text.contains(sign));
-                let fact = if last { Fact::Failed } else { Fact::Setback };
-                self.facts.0.push(fact(match known {
-                    Some(&(_, code, why)) => {
-                        Error { code, message: format!("the vendor answered 400: {why}"), ..error }
-                    }
-                    None => error,
-                }));
+                let error = of_rejection(&String::from_utf8_lossy(&body))
+                    .map(|error| Error { status: Some(400), ..error });
+                // No other request would mend a cause that is known.
+                self.facts.0.push(match error {
+                    Some(error) => Fact::Failed(error),
+                    None if last => Fact::Failed(Error::of_status(400)),
+                    None => Fact::Setback(Error::of_status(400)),
+                });
                 self.passed = body;
                 return;
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::runner::facts::{explain, word};
 use crate::runner::{Code, Error};
@@ -34,6 +34,7 @@ pub fn rewrite(body: &[u8], texts: &[StandIn; 2]) -> Result<Vec<u8>, Error> {
         .filter(Value::is_object)
         .ok_or_else(|| lost("is no JSON object"))?;
     remove_tools(&mut request, true)?;
+    tidy(&mut request);
     let mut copies = [0; 2];
     fill_in(&mut request, texts, &mut copies);
     for ((name, stand_in), copies) in ["prompt", "system prompt"].iter().zip(texts).zip(copies) {
@@ -42,6 +43,18 @@ pub fn rewrite(body: &[u8], texts: &[StandIn; 2]) -> Result<Vec<u8>, Error> {
         }
     }
     Ok(serde_json::to_vec(&request).expect("it came from JSON"))
+}
+
+/// Takes out what no caller gets, and a vendor may refuse.
+fn tidy(request: &mut Value) {
+    // Only a verified organisation may ask OpenAI for a summary of the reasoning.
+    request
+        .get_mut("reasoning")
+        .and_then(Value::as_object_mut)
+        .map(|reasoning| reasoning.remove("summary"));
+    if request["systemInstruction"]["parts"] == json!([{"text": ""}]) {
+        request.as_object_mut().map(|members| members.remove("systemInstruction"));
+    }
 }
 
 fn plain(name: &str) -> String {

@@ -10,6 +10,9 @@ pub struct Responses {
     all: String,
     /// How much of that belongs to finished messages.
     settled: usize,
+    started: bool,
+    /// The open message is a remark on the way, and no part of the answer.
+    aside: bool,
 }
 
 impl Responses {
@@ -29,7 +32,7 @@ impl Responses {
 
     /// A finished text repeats its deltas, if it had any.
     fn catch_up(&mut self, from: usize, finished: &[Value], facts: &mut Facts) {
-        let messages = finished.iter().filter(|item| item["type"] == "message");
+        let messages = finished.iter().filter(|item| item["type"] == "message" && !is_aside(item));
         let parts = messages.flat_map(|item| items(&item["content"]));
         let whole: String = parts.map(|part| word(&part["text"])).collect();
         match whole.strip_prefix(&self.all[from..]) {
@@ -52,6 +55,10 @@ impl Responses {
     }
 }
 
+fn is_aside(item: &Value) -> bool {
+    item["phase"] == "commentary"
+}
+
 impl Reader for Responses {
     fn read(&mut self, event: &Value, facts: &mut Facts) {
         let (kind, item) = (word(&event["type"]), &event["item"]);
@@ -61,7 +68,11 @@ impl Reader for Responses {
             .chain(event.get("item"))
             .for_each(|item| Self::check(item, facts));
         match kind.trim_start_matches("response.") {
-            "output_text.delta" => self.tell(word(&event["delta"]), facts),
+            "created" if std::mem::replace(&mut self.started, true) => {
+                facts.failed(Code::SecondTurn)
+            }
+            "output_item.added" => self.aside = is_aside(item),
+            "output_text.delta" if !self.aside => self.tell(word(&event["delta"]), facts),
             "output_item.done" if item["type"] == "message" => {
                 self.catch_up(self.settled, std::slice::from_ref(item), facts);
                 self.settled = self.all.len();

@@ -70,7 +70,7 @@ impl Access {
                     on_denial: None,
                 })
             }
-            Secret::Login { file } => {
+            Secret::Login { file, .. } => {
                 let login = open_login(caller, job, choice, file.as_deref(), deadline)?;
                 if let Some(origin) = &chosen {
                     policy

@@ -58,6 +58,17 @@ impl<'a> Judge<'a> {
         self.failure.is_some() || self.answer.truncated
     }
 
+    /// Whether we ended the call, and not the CLI or the vendor.
+    pub fn was_cut_off(&self) -> bool {
+        self.failure
+            .as_ref()
+            .is_some_and(|error| [Code::Cancelled, Code::Timeout].contains(&error.code))
+    }
+
+    pub fn has_text(&self) -> bool {
+        !self.answer.text.is_empty()
+    }
+
     pub fn fail(&mut self, error: Error) {
         if !self.is_settled() {
             self.failure = Some(error);
@@ -91,6 +102,11 @@ impl<'a> Judge<'a> {
             Fact::OutputTokens(count) => self.answer.output_tokens = Some(count),
             Fact::Cost(cost) => self.cost = Some(cost),
             Fact::Sent => (self.sent, self.setback) = (true, None),
+            Fact::Finished { truncated: true } if self.answer.text.trim().is_empty() => {
+                self.fail(Code::EmptyResponse.because(
+                    "the model reached its token limit before it began the answer; ask for less",
+                ))
+            }
             Fact::Finished { .. } if self.answer.text.trim().is_empty() => {
                 self.fail(explain(Code::EmptyResponse))
             }

@@ -1,12 +1,13 @@
 //! A CLI's own login: a copy goes in, and only its refreshed tokens come back.
 //!
 //! A refresh token may work once. So a call that could need to refresh locks the login's directory
-//! until the new tokens are saved, and a call that waited for the lock reads those.
+//! until the new tokens are saved, and a call that waited for the lock reads those. Any other call
+//! gets no refresh token.
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use base64::Engine;
@@ -19,11 +20,12 @@ use serde_json::{Map, Value};
 use crate::host::{self, Caller};
 use crate::runner::adapters::format;
 use crate::runner::adapters::recipe::{Values, under_home};
-use crate::runner::channel::Job;
+use crate::runner::channel::{Job, Secret};
 use crate::runner::{Code, Error, Warning};
 
-/// The CLIs refresh up to five minutes early.
-const MARGIN: Duration = Duration::from_secs(600);
+/// The CLIs refresh as they start, up to five minutes early.
+const MARGIN: Duration = Duration::from_secs(360);
+const WITHHELD: &str = "safe-cli-withheld";
 const MAX_BYTES: u64 = 1 << 20;
 
 pub struct Login {
@@ -32,6 +34,7 @@ pub struct Login {
     inside: PathBuf,
     member: Option<String>,
     tokens: Vec<String>,
+    refresh_token: Option<String>,
     home: OnceLock<OwnedFd>,
     state: Mutex<State>,
 }
@@ -71,28 +74,33 @@ impl Login {
             inside,
             member: member.transpose().map_err(invalid)?,
             tokens: about.tokens.clone(),
+            refresh_token: about.refresh_token.clone(),
             home: OnceLock::new(),
             state: State { known: Value::Null, lock: None, unsaved: None }.into(),
         };
+        let forced = matches!(job.secret, Secret::Login { refresh: true, .. });
         let mut lock = None;
         let known = loop {
             let known = login
                 .read()
                 .and_then(|file| login.part(&file).cloned().ok_or("it holds no login".into()));
             let known = known.map_err(|problem| {
+                let (file, command) = (login.on_host.display(), job.adapter.command());
                 Code::CredentialMissing.because(format!(
-                    "cannot use {}: {problem}; log in with `{}`, or use an API key",
-                    login.on_host.display(),
-                    job.adapter.command()
+                    "cannot use {file}: {problem}; log in with `{command}`, or use an API key"
                 ))
             })?;
-            if !login.may_refresh(&known, &about.expires, job.timeout) {
+            let left = if forced { 0.0 } else { login.seconds_left(&known, &about.expires) };
+            if left > MARGIN.as_secs_f64() {
                 lock = None;
                 break known;
             } else if lock.is_some() {
                 break known;
             }
-            lock = login.try_lock()?;
+            lock = match login.try_lock() {
+                Err(_) if left > 0.0 => break known,
+                lock => lock?,
+            };
             if lock.is_none() && Instant::now() > deadline {
                 return Err(Code::Timeout.because(
                     "another call was refreshing the login until the deadline; try again",
@@ -106,12 +114,32 @@ impl Login {
     }
 
     pub fn file_inside(&self) -> (PathBuf, Vec<u8>) {
-        let known = self.state.lock().expect("a panic aborts").known.clone();
+        let mut given = self.state().known.clone();
+        let withheld = self.refresh_token.as_ref().filter(|_| !self.is_due());
+        if let Some(token) = withheld.and_then(|token| given.pointer_mut(token)) {
+            *token = WITHHELD.into();
+        }
         let file = match &self.member {
-            Some(name) => Map::from_iter([(name.clone(), known)]).into(),
-            None => known,
+            Some(name) => Map::from_iter([(name.clone(), given)]).into(),
+            None => given,
         };
         (self.inside.clone(), file.to_string().into())
+    }
+
+    /// Whether the CLI may yet refresh.
+    pub fn is_due(&self) -> bool {
+        self.state().lock.is_some()
+    }
+
+    /// The model is answering, so any refresh is over.
+    pub fn release(&self) {
+        if self.is_due() && self.save().is_ok() {
+            self.state().lock = None;
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("a panic aborts")
     }
 
     /// Takes the CLI's home, which stays readable after its sandbox is gone.
@@ -121,7 +149,7 @@ impl Login {
 
     /// Saves the tokens if the CLI has changed them, unless the host's have changed too.
     pub fn save(&self) -> Result<(), Warning> {
-        let mut state = self.state.lock().expect("a panic aborts");
+        let mut state = self.state();
         let changed = self.read_inside().and_then(|inside| self.refreshed(&state.known, &inside));
         let Some(changed) = changed.or(state.unsaved.take()) else { return Ok(()) };
         let lock = state.lock.take().or_else(|| self.try_lock().ok()?);
@@ -171,6 +199,7 @@ impl Login {
                 new.pointer(token).filter(usable),
                 merged.pointer_mut(parent).and_then(Value::as_object_mut),
             ) {
+                (Some(value), _) if value == WITHHELD => {}
                 (Some(value), Some(parent)) => _ = parent.insert(name.into(), value.clone()),
                 (None, _) if old.pointer(token).filter(usable).is_some() => return None,
                 _ => {}
@@ -179,7 +208,11 @@ impl Login {
         (merged != *old).then_some(merged)
     }
 
-    fn may_refresh(&self, known: &Value, expires: &str, timeout: Duration) -> bool {
+    /// 0 if that is not known, and endless for a login that has nothing to refresh.
+    fn seconds_left(&self, known: &Value, expires: &str) -> f64 {
+        if self.tokens.iter().all(|token| known.pointer(token).is_none()) {
+            return f64::INFINITY;
+        }
         let expiry = known.pointer(expires).and_then(|expiry| match expiry {
             Value::String(jwt) => {
                 let claims = URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?).ok()?;
@@ -187,9 +220,7 @@ impl Login {
             }
             other => other.as_f64().map(|milliseconds| milliseconds / 1e3),
         });
-        let end = UNIX_EPOCH.elapsed().unwrap_or_default() + timeout + MARGIN;
-        self.tokens.iter().any(|token| known.pointer(token).is_some())
-            && expiry.is_none_or(|expiry| expiry < end.as_secs_f64())
+        expiry.map_or(0.0, |expiry| expiry - UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64())
     }
 
     /// `None` while another call has it.

@@ -55,7 +55,7 @@ pub fn main(mut args: impl Iterator<Item = std::ffi::OsString>) -> u8 {
     let call = Worker {
         job: &job,
         channel: &channel,
-        deadline: started + job.timeout,
+        deadline: started + job.time_left(),
         audit: &mut audit,
         unsent: &mut unsent,
     };

@@ -17,6 +17,8 @@ use crate::runner::facts::Fact;
 
 /// How long a CLI has to say more about a setback. OpenCode retries after two seconds.
 const EXPLAINING: Duration = Duration::from_millis(1200);
+/// How long a CLI that may be refreshing is spared, since the old token may be spent already.
+const REFRESHING: Duration = Duration::from_millis(1500);
 /// How soon a refreshed login is saved, for the calls that wait for it.
 const LOGIN_TICK: Duration = Duration::from_millis(50);
 
@@ -59,15 +61,16 @@ impl Watch<'_, '_> {
         let (stdout, stderr) = (Receiver::from_owned_fd(stdout)?, Receiver::from_owned_fd(stderr)?);
         let (mut buffer, mut open) = (vec![0; 64 << 10], [true; 2]);
         let (mut killed, mut dead, mut heard, mut written) = (false, false, true, 0);
+        let mut settled: Option<Instant> = None;
         let (mut timer, mut tick) =
             (std::pin::pin!(sleep_until(deadline.into())), interval(LOGIN_TICK));
 
-        while !dead || !killed && open != [false; 2] {
+        while !dead || settled.is_none() && open != [false; 2] {
             stdin.take_if(|_| input.is_empty());
             let mut ready = None;
             tokio::select! {
-                _ = orders.read_u8(), if !killed => judge.fail(Error::cancelled()),
-                () = &mut timer, if !killed => judge.time_out(),
+                _ = orders.read_u8(), if settled.is_none() => judge.fail(Error::cancelled()),
+                () = &mut timer, if settled.is_none() => judge.time_out(),
                 Some(fact) = facts.recv() => judge.hear(fact),
                 _ = stdout.readable(), if open[0] => ready = Some((0, &stdout)),
                 _ = stderr.readable(), if open[1] => ready = Some((1, &stderr)),
@@ -100,7 +103,17 @@ impl Watch<'_, '_> {
                 let sooner = timer.deadline().min((Instant::now() + EXPLAINING).into());
                 timer.as_mut().reset(sooner);
             }
-            if judge.is_settled() && !std::mem::replace(&mut killed, true) {
+            if let Some(login) = login.filter(|_| judge.has_text()) {
+                login.release();
+            }
+            settled = settled.or_else(|| judge.is_settled().then(Instant::now));
+            let spared = |since: Instant| {
+                judge.was_cut_off()
+                    && login.is_some_and(Login::is_due)
+                    && since.elapsed() < REFRESHING
+            };
+            if settled.is_some_and(|since| !spared(since)) && !std::mem::replace(&mut killed, true)
+            {
                 kill();
             }
         }
