@@ -13,6 +13,10 @@ pub fn without(layer: &str) -> bool {
     setting("SAFE_CLI_TEST_WITHOUT").is_some_and(|value| value == layer)
 }
 
+pub fn crash_if_asked() {
+    assert!(setting("SAFE_CLI_TEST_CRASH").is_none());
+}
+
 pub fn landlock_abi_cap() -> Option<u8> {
     setting("SAFE_CLI_TEST_LANDLOCK_ABI")?.parse().ok()
 }

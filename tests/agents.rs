@@ -90,9 +90,7 @@ fn each_pinned_cli_runs_with_no_binary_flag_and_no_path() {
             let mut run = bed
                 .w
                 .cli(&format!("run -p Hi --adapter {adapter} --base-url http://127.0.0.1:8080"));
-            run.envs(
-                ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].map(|name| (name, KEY)),
-            );
+            run.envs(subject::KEYS);
             assert_eq!(run.env("PATH", "/absent").run().ok(), "Hello from mock.");
         }
     });

@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{pin, run, schema};
+use super::{pin, run, schema, smoke};
 use crate::binary::Digest;
+use crate::headless::{self, Format};
 use crate::host::Caller;
 use crate::policy::format::{Limits, Seconds};
 use crate::policy::network::Network;
 use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
+use crate::settings::Source;
 
 /// Run commands in a small, fast, unprivileged Linux sandbox
 #[derive(Parser)]
@@ -39,7 +41,10 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Print the JSON Schema of a file that safe-cli reads
+    /// Check safe-cli against a real vendor
+    #[command(subcommand)]
+    Smoke(smoke::Smoke),
+    /// Print the JSON Schema of what safe-cli reads or prints
     Schema {
         #[arg(value_enum)]
         of: schema::Of,
@@ -98,6 +103,11 @@ pub struct Exec {
     /// Write the outcome and what was enforced, as JSON
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
+    /// As JSON, the output is in base 64, and the report follows it
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
+    pub output_format: Format,
+    #[command(flatten)]
+    pub source: Source,
 
     /// Let the command reach this host, or *.SUFFIX, through the proxy; port 443 unless given
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
@@ -216,6 +226,12 @@ impl Exec {
             max_body_bytes: self.max_body,
             max_network_bytes: self.max_network_bytes,
         });
+        if self.output_format == Format::Json {
+            for cap in [&mut policy.limits.max_stdout_bytes, &mut policy.limits.max_stderr_bytes] {
+                cap.get_or_insert(headless::exec::HELD_BYTES);
+            }
+        }
+        policy.files.extend(self.source.config.clone());
         Ok(policy)
     }
 

@@ -1,16 +1,18 @@
 //! `safe-cli exec`.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{ErrorKind, IsTerminal, stderr};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::unistd::{getpid, getsid};
 
 use super::args::Exec;
+use super::capture::Capture;
 use super::denials;
 use super::print::{quoted, say_all};
 use super::refusal::Refusal;
 use crate::egress::Gateway;
+use crate::headless::Format;
 use crate::host::{self, Caller};
 use crate::launcher::{self, Ending, Outcome, Sandbox};
 use crate::observe::{self, Tracer};
@@ -23,6 +25,7 @@ struct Run {
     caller: Caller,
     started: Instant,
     destination: Option<Destination>,
+    capture: Option<Capture>,
     /// What we have to say, once the command is dead.
     notes: Vec<String>,
     outcome: Option<Outcome>,
@@ -30,9 +33,13 @@ struct Run {
     patient: bool,
 }
 
-pub fn run(args: Exec, sandbox: Result<Sandbox, launcher::Error>) -> u8 {
+/// `sandbox` is one that was begun early.
+pub fn run(args: Exec, sandbox: Option<Result<Sandbox, launcher::Error>>) -> u8 {
     let (started, caller) = (Instant::now(), Caller::current());
     let mut run = Run {
+        capture: Some(args.output_format)
+            .filter(|&format| format != Format::Text)
+            .map(Capture::new),
         args,
         caller,
         started,
@@ -45,13 +52,18 @@ pub fn run(args: Exec, sandbox: Result<Sandbox, launcher::Error>) -> u8 {
     let report = report.unwrap_or_else(|Refusal(status, reason)| {
         Report::refused(status, reason, started.elapsed())
     });
-    run.notes.extend(report.error.clone());
+    let printed = run.capture.take().map(|capture| capture.finish(&report));
+    run.notes.extend(report.error.clone().filter(|_| printed.is_none()));
+    let lost = printed.and_then(Result::err).filter(|error| error.kind() != ErrorKind::BrokenPipe);
+    let lost = lost.map(|error| {
+        Refusal(REFUSED, format!("writing the output failed: {}", host::describe(&error)))
+    });
 
     let written = run
         .destination
         .take()
         .map_or(Ok(()), |destination| destination.write(&report, run.patient));
-    let failure = written.err().map(|error| run.unwritable(&error));
+    let failure = written.err().map(|error| run.unwritable(&error)).or(lost);
     let status = failure.as_ref().map_or(report.exit_code, |Refusal(status, _)| *status);
     run.notes.extend(failure.map(|Refusal(_, reason)| reason));
     say_all(&run.notes, run.patient);
@@ -64,7 +76,11 @@ pub fn run(args: Exec, sandbox: Result<Sandbox, launcher::Error>) -> u8 {
 }
 
 impl Run {
-    fn confine(&mut self, sandbox: Result<Sandbox, launcher::Error>) -> Result<Report, Refusal> {
+    fn confine(
+        &mut self,
+        sandbox: Option<Result<Sandbox, launcher::Error>>,
+    ) -> Result<Report, Refusal> {
+        let settings = self.args.source.open(&mut self.caller);
         let (args, caller) = (&self.args, &self.caller);
         let destination = args.report.as_ref().map(|path| Destination::open(caller, path));
         let destination = destination.transpose().map_err(|error| self.unwritable(&error))?;
@@ -76,6 +92,15 @@ impl Run {
             resolve::check_output(caller, policy, Origin::Flag("--report"), directory)?;
         }
         self.destination = destination;
+        settings?;
+        let failed = |error| {
+            Refusal(REFUSED, format!("capturing the output failed: {}", host::describe(&error)))
+        };
+        self.capture.as_mut().map(Capture::take_streams).transpose().map_err(failed)?;
+        let sandbox = sandbox.unwrap_or_else(Sandbox::prepare);
+        if let (Some(capture), Ok(sandbox)) = (&mut self.capture, &sandbox) {
+            capture.start(sandbox.killer()).map_err(failed)?;
+        }
 
         let (policy, command, cwd, keep_fds) =
             (policy?, args.command.clone(), args.cwd.clone(), args.keep_fd.clone());

@@ -1,6 +1,7 @@
 //! The `safe-cli` command: arguments and printing. It decides nothing.
 
 mod args;
+mod capture;
 mod denials;
 mod doctor;
 mod exec;
@@ -9,10 +10,13 @@ mod print;
 mod refusal;
 mod run;
 mod schema;
+mod smoke;
+mod usage;
 
 use clap::Parser;
 
 use self::args::{Cli, Command, PolicyCommand};
+use crate::headless::Format;
 use crate::launcher::Sandbox;
 use crate::report::REFUSED;
 use crate::runner::worker;
@@ -28,20 +32,19 @@ pub fn main() -> u8 {
         return worker::main(words);
     }
     // Started before anything else, so that the namespaces are ready when the Plan is.
-    let sandbox = (first == "exec").then(Sandbox::prepare);
+    let is_early = first == "exec"
+        && usage::asked("--output-format").is_none_or(|format: Format| format == Format::Text);
+    let sandbox = is_early.then(Sandbox::prepare);
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        // The usual status of a usage error, 2, could be the command's own.
-        Err(error) => {
-            let status = if first == "run" { run::FAILED } else { REFUSED };
-            return if error.print().is_ok() && !error.use_stderr() { 0 } else { status };
-        }
+        Err(error) => return usage::report(&error, &first.to_string_lossy()),
     };
     match cli.command {
-        Command::Exec(args) => exec::run(*args, sandbox.unwrap_or_else(Sandbox::prepare)),
+        Command::Exec(args) => exec::run(*args, sandbox),
         Command::Run(args) => run::run(*args),
         Command::Pin(args) => pin::run(&args),
         Command::Doctor { json } => doctor::run(json),
+        Command::Smoke(which) => smoke::run(which),
         Command::Schema { of } => schema::run(of),
         Command::Policy(PolicyCommand::Schema) => schema::run(schema::Of::Policy),
     }

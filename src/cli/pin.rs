@@ -12,7 +12,7 @@ use crate::host::Caller;
 use crate::policy;
 use crate::runner::adapters::{Adapter, SHIPPED};
 use crate::runner::program::Cli;
-use crate::runner::settings;
+use crate::settings::{self, Source};
 
 #[derive(Args)]
 pub struct PinArgs {
@@ -24,20 +24,15 @@ pub struct PinArgs {
     /// Store it for this adapter, whatever the command's name
     #[arg(long, value_name = "NAME|FILE")]
     adapter: Option<PathBuf>,
-    /// Store it here, in place of ~/.config/safe-cli/config.json
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
     /// Only print the digest
-    #[arg(long, conflicts_with_all = ["adapter", "config"])]
+    #[arg(long, conflicts_with = "adapter")]
     no_store: bool,
 }
 
 pub fn run(args: &PinArgs) -> u8 {
-    let caller = &Caller::current();
-    let pinned = args
-        .store(caller)
-        .and_then(|stored| digest(caller, &args.command).or_else(|refusal| stored.ok_or(refusal)));
-    match pinned {
+    match args.pin(&mut Caller::current()) {
         Ok((digest, path)) if args.json => {
             let path = policy::literal(&path);
             out(&format!("{}\n", json!({"path": path, "sha256": digest.to_string()})))
@@ -59,6 +54,14 @@ fn digest(caller: &Caller, command: &Path) -> Result<(Digest, PathBuf), Refusal>
 }
 
 impl PinArgs {
+    fn pin(&self, caller: &mut Caller) -> Result<(Digest, PathBuf), Refusal> {
+        if self.source.path(caller).exists() {
+            self.source.open(caller)?;
+        }
+        let stored = self.store(caller)?;
+        digest(caller, &self.command).or_else(|refusal| stored.ok_or(refusal))
+    }
+
     /// What `run` checks, if the command is an agent CLI: the program behind it.
     fn store(&self, caller: &Caller) -> Result<Option<(Digest, PathBuf)>, Refusal> {
         let mut shipped = SHIPPED.iter().map(|(_, adapter)| Adapter::clone(adapter));
@@ -67,7 +70,7 @@ impl PinArgs {
             adapter.or_else(|| shipped.find(|adapter| self.command.ends_with(adapter.command())));
         let Some(adapter) = adapter.filter(|_| !self.no_store) else { return Ok(None) };
         let cli = Cli::inspect(caller, &adapter, &self.command, None)?;
-        let (pin, config) = (cli.pin(caller)?, settings::location(caller, self.config.as_deref()));
+        let (pin, config) = (cli.pin(caller)?, self.source.path(caller));
         let digest = pin.sha256;
         settings::store_pin(caller, &config, adapter.name(), pin)?;
         let (name, program) = (adapter.name(), cli.program.path.display());

@@ -1,7 +1,11 @@
 //! Our own output. Paths and policy text in it may be hostile, and stay text.
 
 use std::fmt::Display;
-use std::io::{Write, stderr, stdout};
+use std::io::{self, Write, stderr, stdout};
+use std::os::fd::AsFd;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::host;
 use crate::report::REFUSED;
@@ -15,6 +19,31 @@ pub fn say(message: impl Display) {
 /// Says each line. Unless `patient`, a stalled reader loses them and does not hold us up.
 pub fn say_all(lines: &[String], patient: bool) {
     lines.iter().take_while(|_| patient || host::takes_writes(stderr())).for_each(say);
+}
+
+/// Writes standard error as it is.
+pub fn aside(text: &str) -> u8 {
+    if stderr().write_all(text.as_bytes()).is_ok() { 0 } else { REFUSED }
+}
+
+/// Has no buffer, and waits for a stream that the caller left non-blocking.
+pub struct Patient<T>(pub T);
+
+impl<T: AsFd> Write for Patient<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match nix::unistd::write(&self.0, bytes) {
+                Err(Errno::EAGAIN) => {
+                    poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE)?
+                }
+                written => return Ok(written?),
+            };
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Writes standard output, and returns the exit status.

@@ -4,7 +4,7 @@ use nix::errno::Errno;
 
 use crate::launcher::{self, Layer};
 use crate::report::{NOT_EXECUTABLE, NOT_FOUND, REFUSED};
-use crate::{binary, doctor, policy, resolve, runner};
+use crate::{binary, doctor, policy, resolve, runner, settings};
 
 pub struct Refusal(pub u8, pub String);
 
@@ -33,6 +33,12 @@ impl From<launcher::Error> for Refusal {
             _ => REFUSED,
         };
         Self(status, doctor::advise(&error))
+    }
+}
+
+impl From<settings::Error> for Refusal {
+    fn from(error: settings::Error) -> Self {
+        Self(REFUSED, error.to_string())
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Caller {
     pub home: PathBuf,
     /// `None` when it has been deleted.
     pub cwd: Option<PathBuf>,
+    /// The one that the config names.
+    pub cache: Option<PathBuf>,
     /// `$HOME` and the account's home, with links resolved.
     homes: Vec<PathBuf>,
     walker: Walker,
@@ -40,7 +42,7 @@ impl Caller {
         let walker = Walker::default();
         let resolve = |home: PathBuf| walker.resolve(&home).map_or(home, |found| found.path);
         let homes = named.into_iter().map(resolve).collect();
-        Self { account, home, cwd: env::current_dir().ok(), homes, walker }
+        Self { account, home, cwd: env::current_dir().ok(), cache: None, homes, walker }
     }
 
     /// Follows `path`, from the current directory if it is relative.
@@ -70,14 +72,16 @@ impl Caller {
     }
 
     pub fn cache_directory(&self) -> PathBuf {
-        self.directory("XDG_CACHE_HOME", ".cache").join("safe-cli")
+        self.cache
+            .clone()
+            .unwrap_or_else(|| self.directory("XDG_CACHE_HOME", ".cache").join("safe-cli"))
     }
 
     /// Where this run, or one with another environment, keeps safe-cli's config, pins and cache.
     pub fn own_directories(&self) -> Vec<PathBuf> {
         let usual = self.homes.iter().flat_map(|home| [home.join(".config"), home.join(".cache")]);
         let chosen = ["XDG_CONFIG_HOME", "XDG_CACHE_HOME"].into_iter().filter_map(directory_in);
-        chosen.chain(usual).map(|base| base.join("safe-cli")).collect()
+        chosen.chain(usual).map(|base| base.join("safe-cli")).chain(self.cache.clone()).collect()
     }
 
     pub fn search_path(&self) -> OsString {
@@ -138,6 +142,11 @@ pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
 /// False if the reader of `stream` has stalled.
 pub fn takes_writes(stream: impl AsFd) -> bool {
     poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)], PollTimeout::from(100u8)) == Ok(1)
+}
+
+/// False if `stream` is a pipe, socket or terminal whose far end is gone.
+pub fn has_reader(stream: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(stream.as_fd(), PollFlags::empty())], PollTimeout::ZERO) != Ok(1)
 }
 
 /// An error as people should read it, without the number that `std` appends.

@@ -12,7 +12,7 @@ mod variables;
 
 pub use compose::Composer;
 pub use source::BUILT_IN;
-pub use variables::{expand, literal};
+pub use variables::{expand, literal, path};
 
 use std::ffi::OsString;
 use std::fmt;

@@ -46,6 +46,11 @@ pub fn expand(
     Ok(expanded)
 }
 
+/// A path of the config's, which is written as a policy's is.
+pub fn path(caller: &Caller, text: &str) -> Result<PathBuf, String> {
+    Variables { caller, policy_directory: None }.path(text)
+}
+
 pub(super) struct Variables<'a> {
     pub caller: &'a Caller,
     pub policy_directory: Option<&'a Path>,

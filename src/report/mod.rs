@@ -9,6 +9,7 @@ pub use network::Ways;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::binary::Coverage;
@@ -23,7 +24,7 @@ pub const REFUSED: u8 = 125;
 pub const NOT_EXECUTABLE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Report {
     schema_version: u32,
     outcome: &'static str,
@@ -46,14 +47,14 @@ pub struct Report {
     enforced: Enforced,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct Usage {
     user_s: f64,
     system_s: f64,
     peak_rss_bytes: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Denial {
     pub access: Access,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,7 +66,7 @@ pub struct Denial {
     pub fix: Option<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct Enforced {
     namespaces: &'static [&'static str],
     landlock_abi: u8,
@@ -76,7 +77,7 @@ struct Enforced {
     network: Option<Ways>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Pin {
     sha256: String,
     covers: &'static str,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Denial, Report};
@@ -10,7 +11,7 @@ use crate::egress::{Config, Limits, Service, Summary};
 use crate::observe::Access;
 
 /// The ways out that a run had.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Ways {
     allow: Vec<String>,
     resolve: BTreeMap<String, IpAddr>,
@@ -22,7 +23,7 @@ pub struct Ways {
     limits: Limits,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Traffic {
     requests: u64,
     bytes_sent: u64,
@@ -31,7 +32,7 @@ pub(super) struct Traffic {
     denials_left_out: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Refused {
     host: String,
     reason: &'static str,

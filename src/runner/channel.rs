@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::prices::Price;
 use super::program::Whereabouts;
 use super::{Adapter, AuditEvent, Error, Warning};
+use crate::settings::{Price, Source};
 
 /// The worker's subcommand. Its arguments are our version and the tier.
 pub const WORKER: &str = "__call";
@@ -35,7 +35,7 @@ pub struct Job {
     pub policies: Vec<PathBuf>,
     pub resolve: Vec<(String, IpAddr)>,
     pub ca_certs: Vec<PathBuf>,
-    pub config_file: Option<PathBuf>,
+    pub source: Source,
 }
 
 #[derive(Serialize, Deserialize)]

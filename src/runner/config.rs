@@ -41,6 +41,8 @@ pub struct RunnerConfig {
     pub ca_certs: Vec<PathBuf>,
     /// In place of `~/.config/safe-cli/config.json`.
     pub config_file: Option<PathBuf>,
+    /// Use that config's cache even if it is outside the allowed roots.
+    pub allow_outside_cache_root: bool,
     /// The `safe-cli` program. Otherwise the one beside this program, or else on `PATH`.
     pub launcher: Option<PathBuf>,
 }
@@ -65,6 +67,7 @@ impl Default for RunnerConfig {
             resolve: Vec::new(),
             ca_certs: Vec::new(),
             config_file: None,
+            allow_outside_cache_root: false,
             launcher: None,
         }
     }

@@ -18,6 +18,7 @@ use super::{
     AuditEvent, Call, Check, CliDelta, CliResult, Code, Credential, Error, Event, Lockdown, Runner,
     RunnerConfig, Warning,
 };
+use crate::settings::Source;
 
 /// How long a worker has to kill its sandbox and save a login, before it is killed itself.
 const GRACE: Duration = Duration::from_secs(2);
@@ -128,7 +129,7 @@ impl Driver {
                 let status = timeout(GRACE, worker.wait()).await.ok().and_then(Result::ok);
                 let status = status.map_or("stuck".into(), |status| status.to_string());
                 Err(why.unwrap_or_else(|| {
-                    Code::StartFailed.because(format!(
+                    Code::Crashed.because(format!(
                         "the safe-cli process ended early ({status}); check that it is version {}",
                         channel::VERSION
                     ))
@@ -162,8 +163,8 @@ impl Driver {
         let output_tokens = answer.output_tokens.unwrap_or_else(|| count(&answer.text));
         let estimate = answer.price.map(|price| price.of(input_tokens, output_tokens));
         if answer.truncated {
-            let message = "the answer stops short, at the model's token limit".into();
-            answer.warnings.push(Warning { code: "token_limit".into(), message });
+            let message = "the answer stops short, at the model's token limit";
+            answer.warnings.push(Warning::new("token_limit", "model", "warning", message));
         }
         CliResult {
             content: answer.text,
@@ -249,7 +250,10 @@ async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, E
         policies: config.policies.clone(),
         resolve: config.resolve.clone(),
         ca_certs: config.ca_certs.clone(),
-        config_file: config.config_file.clone(),
+        source: Source {
+            config: config.config_file.clone(),
+            allow_outside_cache_root: config.allow_outside_cache_root,
+        },
     })
 }
 

@@ -57,7 +57,7 @@ macro_rules! codes {
 }
 
 codes! {
-    Invalid: InvalidInput = "invalid_input", InvalidConfig = "invalid_config";
+    Invalid: Usage = "usage_error", InvalidInput = "invalid_input", InvalidConfig = "invalid_config";
     Binary: BinaryMissing = "binary_missing", BinaryUnsafe = "binary_unsafe",
         BinaryChanged = "binary_changed";
     Credential: CredentialMissing = "credential_missing", CredentialInvalid = "credential_invalid";
@@ -66,7 +66,8 @@ codes! {
         ConnectionFailed = "connection_failed", StreamCut = "stream_cut",
         EmptyResponse = "empty_response", BadResponse = "bad_response",
         ModelRefused = "model_refused", NoModelCall = "no_model_call", CliFailed = "cli_failed",
-        StartFailed = "start_failed", Timeout = "timeout", Cancelled = "cancelled";
+        StartFailed = "start_failed", Timeout = "timeout", Cancelled = "cancelled",
+        Crashed = "crashed";
     OutputLimit: OutputLimit = "output_limit";
     SandboxRequired: SandboxRequired = "sandbox_required";
     LockdownViolation: ToolUse = "tool_use", SecondTurn = "second_turn";
@@ -76,6 +77,12 @@ codes! {
 impl Code {
     pub(crate) fn because(self, message: impl Display) -> Error {
         Error { code: self, message: message.to_string(), status: None, pattern_ids: Vec::new() }
+    }
+}
+
+impl From<crate::settings::Error> for Error {
+    fn from(error: crate::settings::Error) -> Self {
+        Code::InvalidConfig.because(error)
     }
 }
 

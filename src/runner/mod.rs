@@ -29,7 +29,7 @@ mod outcome;
 mod prices;
 pub(crate) mod program;
 mod sandbox;
-pub(crate) mod settings;
+
 pub mod transcript;
 mod wire;
 pub(crate) mod worker;

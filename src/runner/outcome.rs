@@ -58,6 +58,17 @@ pub enum Check {
 pub struct Warning {
     pub code: String,
     pub message: String,
+    /// "model", "login" or "config".
+    pub source: String,
+    /// "warning", or "error" if something needs mending.
+    pub severity: String,
+}
+
+impl Warning {
+    pub(super) fn new(code: &str, source: &str, severity: &str, message: &str) -> Self {
+        let [code, source, severity, message] = [code, source, severity, message].map(String::from);
+        Self { code, message, source, severity }
+    }
 }
 
 /// The record of one call. It holds no prompt, completion or key, and no variable's value.

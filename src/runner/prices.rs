@@ -2,15 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-/// US dollars for a million tokens.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "an object with \"input\" and \"output\"")]
-pub struct Price {
-    pub input: f64,
-    pub output: f64,
-}
+use crate::settings::Price;
 
 impl Price {
     pub fn of(self, input_tokens: u64, output_tokens: u64) -> f64 {

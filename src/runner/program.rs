@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Pinned, Settings};
 use super::{Adapter, Code, Error};
 use crate::binary::{self, Digest, Inspector, Pin, Program, Role};
 use crate::host::Caller;
+use crate::settings::{Pinned, Settings};
 use crate::text::quoted;
 
 /// What the config says of a CLI.

@@ -10,7 +10,7 @@ use libc::{c_char, c_int, c_void, syscall};
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::unistd::Pid;
 
 use super::check;
@@ -48,6 +48,14 @@ pub fn spawn(mut child: &mut dyn FnMut()) -> nix::Result<Pid> {
     // SAFETY: CLONE_VFORK suspends this thread for as long as the child uses `stack` and `child`.
     let pid = check(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut child).cast()) })?;
     Ok(Pid::from_raw(pid as i32))
+}
+
+/// For starting a thread, which inherits the mask, so that signals stay with this one.
+pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let started = start();
+    let _ = mask.map(|mask| mask.thread_set_mask());
+    started
 }
 
 /// Has `command` start with no signal blocked, and be killed when this thread ends.

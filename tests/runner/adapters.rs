@@ -82,6 +82,10 @@ fn a_partial_adapter_needs_the_sandbox_and_no_tier_is_taken_for_another() {
 #[test]
 fn the_published_schemas_are_current() {
     let w = crate::support::World::new();
-    assert_eq!(w.cli("schema adapter").run().out, include_str!("../../docs/adapter.schema.json"));
-    assert_eq!(w.cli("schema config").run().out, include_str!("../../docs/config.schema.json"));
+    macro_rules! check {
+        ($($name:literal),*) => {$(
+            assert_eq!(w.cli(concat!("schema ", $name)).run().out, include_str!(concat!("../../docs/schemas/", $name, ".json")));
+        )*};
+    }
+    check!("adapter", "config", "run-json", "exec-json", "stream-json");
 }

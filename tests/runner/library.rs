@@ -268,9 +268,9 @@ fn a_probe_tries_the_tiers_and_a_wrong_launcher_is_named() {
             assert!(
                 runner::probe(Some(&lacking)).await.os.unwrap_err().message.contains("landlock")
             );
-            for launcher in ["/absent", "/bin/true"] {
+            for (launcher, code) in [("/absent", Code::StartFailed), ("/bin/true", Code::Crashed)] {
                 let config = RunnerConfig { launcher: Some(launcher.into()), ..bed.config() };
-                assert_eq!(runner::run("Hi", config).await.unwrap_err().code, Code::StartFailed);
+                assert_eq!(runner::run("Hi", config).await.unwrap_err().code, code);
             }
         })
     });

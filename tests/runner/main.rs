@@ -3,6 +3,9 @@
 #[macro_use]
 mod behaviour;
 mod adapters;
+mod cache;
+mod endings;
+mod headless;
 mod library;
 mod lockdown;
 mod login;
@@ -14,13 +17,8 @@ mod support;
 
 use safe_cli_runner::runner::Sandbox;
 use serde_json::Value;
-use subject::{Bed, Subject};
+use subject::{Bed, Subject, stand_in};
 use support::World;
-
-/// As Claude Code.
-fn stand_in(w: &World) -> Subject {
-    Subject::new("claude-code", w.script("../bin/claude", include_str!("stand_in.py")))
-}
 
 fn flags(w: &World) -> Subject {
     Subject { sandbox: Sandbox::Flags, ..stand_in(w) }

@@ -12,6 +12,8 @@ use crate::support::vendor::{self, HOSTS, Vendor};
 use crate::support::{Ran, Run, World, binary, net};
 
 pub const KEY: &str = "sk-made-up-9d41c7";
+pub const KEYS: [(&str, &str); 3] =
+    [("ANTHROPIC_API_KEY", KEY), ("OPENAI_API_KEY", KEY), ("GEMINI_API_KEY", KEY)];
 pub const PROMPT: &str = "prompt-canary-51be";
 const BASE_URL: &str = "http://127.0.0.1:8080";
 
@@ -47,6 +49,11 @@ pub fn with(subject: impl FnOnce(&World) -> Subject, test: impl FnOnce(&Bed)) {
         }
         test(&bed);
     });
+}
+
+/// As Claude Code.
+pub fn stand_in(w: &World) -> Subject {
+    Subject::new("claude-code", w.script("../bin/claude", include_str!("stand_in.py")))
 }
 
 impl Subject {
@@ -96,9 +103,7 @@ impl Bed<'_> {
         };
         let mut command = self.w.cli(&format!("run {flags}"));
         command.args(usual.into_iter().filter(|flag| !given(flag)));
-        command.envs(
-            ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].map(|name| (name, KEY)),
-        );
+        command.envs(KEYS);
         command
     }
 

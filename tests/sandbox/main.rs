@@ -10,6 +10,7 @@ mod git;
 mod hosts;
 mod input;
 mod isolation;
+mod json;
 mod layers;
 mod limits;
 mod output;

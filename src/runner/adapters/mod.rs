@@ -14,9 +14,9 @@ use self::format::Description;
 pub use self::format::Lockdown;
 #[doc(hidden)]
 pub use self::recipe::{Invocation, Values};
-use super::{Code, Error, settings};
-use crate::host;
+use super::{Code, Error};
 use crate::jsonc::unknown;
+use crate::{host, settings};
 
 macro_rules! shipped {
     ($($constant:ident = $name:literal),*) => {

@@ -1,5 +1,6 @@
 //! Weighs what the broker and the CLI say. Only an answer that passed every check comes out.
 
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -19,8 +20,8 @@ pub struct Judge<'a> {
     streams: [Stream; 2],
     answer: Answer,
     cost: Option<f64>,
-    /// How much of the answer has gone out as deltas.
-    told: usize,
+    /// The parts of the answer that are yet to go out as deltas.
+    untold: Vec<Range<usize>>,
     sent: bool,
     finished: bool,
     setback: Option<Error>,
@@ -37,7 +38,7 @@ struct Stream {
 impl<'a> Judge<'a> {
     pub fn new(job: &'a Job, by_output: bool) -> Self {
         let reader = job.adapter.description.output.reader();
-        let (streams, answer, cost, told, sent, finished, setback, failure) = Default::default();
+        let (streams, answer, cost, untold, sent, finished, setback, failure) = Default::default();
         Self {
             job,
             by_output,
@@ -45,7 +46,7 @@ impl<'a> Judge<'a> {
             streams,
             answer,
             cost,
-            told,
+            untold,
             sent,
             finished,
             setback,
@@ -95,7 +96,11 @@ impl<'a> Judge<'a> {
             {
                 self.over_cap("the answer")
             }
-            Fact::Text(text) => self.answer.text += &text,
+            Fact::Text(text) => {
+                let start = self.answer.text.len();
+                self.answer.text += &text;
+                self.untold.extend(self.job.deltas.then_some(start..self.answer.text.len()));
+            }
             Fact::Model(name) if is_model_name(&name) => self.answer.model = Some(name),
             Fact::Model(_) => {}
             Fact::InputTokens(count) => self.answer.input_tokens = Some(count),
@@ -168,9 +173,8 @@ impl<'a> Judge<'a> {
 
     /// After each batch of facts, so that text which came with a violation is never told.
     pub fn tell(&mut self, unsent: &mut Vec<u8>) {
-        if self.job.deltas && self.failure.is_none() && self.told < self.answer.text.len() {
-            Report::Delta(self.answer.text[self.told..].into()).write_to(unsent);
-            self.told = self.answer.text.len();
+        for part in self.untold.drain(..).filter(|_| self.failure.is_none()) {
+            Report::Delta(self.answer.text[part].into()).write_to(unsent);
         }
     }
 

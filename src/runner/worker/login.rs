@@ -178,12 +178,10 @@ impl Login {
             Ok(()) => state.known = changed,
             Err(_) => (state.lock, state.unsaved) = (lock, Some(changed)),
         }
-        saved.map_err(|problem| Warning {
-            code: "login_not_saved".into(),
-            message: format!(
-                "saving the refreshed login in {} failed: {problem}; you may have to log in again",
-                self.on_host.display()
-            ),
+        saved.map_err(|problem| {
+            let file = self.on_host.display();
+            let message = format!("saving the refreshed login in {file} failed: {problem}; you may have to log in again");
+            Warning::new("login_not_saved", "login", "error", &message)
         })
     }
 

@@ -20,7 +20,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::thread;
 use std::time::Instant;
 
-use nix::sys::signal::SigSet;
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 use tokio::sync::{mpsc, oneshot};
 
@@ -29,8 +28,9 @@ use self::plan::Planned;
 use self::tier::Tier;
 use self::watch::Watch;
 use super::channel::{Answer, Job, Report, VERSION};
-use super::{AuditEvent, Code, Error};
+use super::{AuditEvent, Code, Error, Warning};
 use crate::host::{self, Caller};
+use crate::sys;
 
 pub use super::channel::WORKER;
 
@@ -84,9 +84,10 @@ struct Worker<'a> {
 impl Worker<'_> {
     fn run(self, tier: Tier, pipes: [OwnedFd; 3]) -> Result<Answer, Error> {
         let Self { job, channel, deadline, audit, unsent } = self;
-        let (caller, (facts, heard)) = (Caller::current(), mpsc::unbounded_channel());
-        let Planned { launch, stdin, login, settings, model } =
-            plan::make(&caller, job, &tier, deadline, facts, audit)?;
+        let (mut caller, (facts, heard)) = (Caller::current(), mpsc::unbounded_channel());
+        let settings = job.source.open(&mut caller)?;
+        let Planned { launch, stdin, login, model } =
+            plan::make(&caller, job, &settings, &tier, deadline, facts, audit)?;
         Report::Starting(audit.clone().into()).write_to(unsent);
 
         let mut judge = Judge::new(job, login.is_some());
@@ -94,10 +95,9 @@ impl Worker<'_> {
         let watch = Watch { judge: &mut judge, channel, unsent, deadline, login: login.as_ref() };
         let null = File::open("/dev/null").map_err(failed)?;
         let (status, watched) = thread::scope(|scope| {
-            // Signals are the main thread's to handle, and a new thread inherits its mask.
-            let mask = SigSet::all().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_BLOCK);
-            let watching = scope.spawn(move || watch.run(pipes, stdin, heard, died, kill));
-            let _ = mask.map(|mask| mask.thread_set_mask());
+            let watching = sys::without_signals(|| {
+                scope.spawn(move || watch.run(pipes, stdin, heard, died, kill))
+            });
             let status = tier.run(launch, login.as_ref());
             let _ = dup2_stdout(&null).and(dup2_stderr(&null));
             drop(dead);
@@ -117,6 +117,15 @@ impl Worker<'_> {
             None => error,
         })?;
         answer.warnings.extend(warning);
+        let outside = || {
+            Warning::new(
+                "cache_outside_root",
+                "config",
+                "warning",
+                "the cache is outside its allowed roots",
+            )
+        };
+        answer.warnings.extend(settings.is_cache_outside.then(outside));
         let names = answer.model.iter().chain(&model);
         answer.price = names
             .filter(|_| audit.cost_usd.is_none())

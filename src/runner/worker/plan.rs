@@ -16,14 +16,14 @@ use crate::runner::adapters::recipe::Values;
 use crate::runner::channel::{Job, Secret};
 use crate::runner::facts::Fact;
 use crate::runner::program::Cli;
-use crate::runner::settings::Settings;
 use crate::runner::{AuditEvent, Check, Code, Error};
+use crate::settings::Settings;
 
 pub struct Planned {
     pub launch: Launch,
     pub stdin: Vec<u8>,
     pub login: Option<Login>,
-    pub settings: Settings,
+
     /// As it was asked for.
     pub model: Option<String>,
 }
@@ -31,18 +31,19 @@ pub struct Planned {
 pub fn make(
     caller: &Caller,
     job: &Job,
+    settings: &Settings,
     tier: &Tier,
     deadline: Instant,
     facts: UnboundedSender<Fact>,
     audit: &mut AuditEvent,
 ) -> Result<Planned, Error> {
-    let (adapter, config) = (&job.adapter, job.config_file.as_deref());
+    let (adapter, config) = (&job.adapter, job.source.config.as_deref());
     let own_login = matches!(job.secret, Secret::Login { .. });
     let choice = adapter.description.choose(job.model.as_deref(), own_login);
     let choice = choice.map_err(|problem| Code::InvalidInput.because(problem))?;
     tier.check(job)?;
-    let settings = Settings::load(caller, config)?;
-    let cli = Cli::choose(caller, adapter, &job.binary, &settings, config)?;
+
+    let cli = Cli::choose(caller, adapter, &job.binary, settings, config)?;
     let mut policy = compose(caller, job)?;
     let access = Access::arrange(caller, job, &choice, tier, &mut policy, deadline, facts)?;
 
@@ -83,7 +84,7 @@ pub fn make(
     (audit.argv, audit.env_names) = (argv, launch.env_names());
     audit.check = Some(if own_login { Check::Output } else { Check::Wire });
     let model = choice.model.map(String::from);
-    Ok(Planned { launch, stdin: call.stdin, login: access.login, settings, model })
+    Ok(Planned { launch, stdin: call.stdin, login: access.login, model })
 }
 
 fn compose(caller: &Caller, job: &Job) -> Result<Policy, Error> {

@@ -1,7 +1,7 @@
-//! `safe-cli run`.
+//! The command line of `safe-cli run`, and the call that it makes.
 
 use std::fs::File;
-use std::io::{IsTerminal, Read, Write, stdin, stdout};
+use std::io::{IsTerminal, Read, Write, stdin};
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -9,19 +9,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
 
-use super::args::{bytes, seconds};
-use super::print::{out, readable, say};
+use crate::cli::args::{bytes, seconds};
+use crate::headless::{About, Format, Profile};
+use crate::host;
 use crate::policy::format::Seconds;
 use crate::runner::{
-    Adapter, ApiKey, Audit, AuditEvent, Call, CliResult, Code, Error, Event, MAX_PROMPT_BYTES,
-    OwnLogin, PromptGate, Runner, RunnerConfig, Sandbox,
+    Adapter, ApiKey, Audit, AuditEvent, Call, Code, Error, MAX_PROMPT_BYTES, OwnLogin, PromptGate,
+    RunnerConfig, Sandbox,
 };
-use crate::{host, sys};
-
-pub const FAILED: u8 = 1;
-const CANCELLED: u8 = 130;
+use crate::settings::Source;
 
 pub const HELP: &str = "\
 The key comes from ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, and the CLI never has it.
@@ -66,9 +63,8 @@ pub struct Run {
     /// Append a line of JSON about the call, with no text of it
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
-    /// In place of ~/.config/safe-cli/config.json
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
     /// Add a policy to the adapter's
     #[arg(long, value_name = "NAME|FILE")]
     policy: Vec<PathBuf>,
@@ -78,56 +74,32 @@ pub struct Run {
     /// Also trust the CA certificates in this PEM file
     #[arg(long, value_name = "FILE")]
     ca_cert: Vec<PathBuf>,
-}
 
-pub fn run(args: Run) -> u8 {
-    match answer(args) {
-        Ok(result) => {
-            result.warnings.iter().for_each(|warning| say(&warning.message));
-            let mut text =
-                if stdout().is_terminal() { readable(&result.content) } else { result.content };
-            text.extend((!text.ends_with('\n')).then_some('\n'));
-            out(&text).min(FAILED)
-        }
-        Err(error) => {
-            say(format_args!("{}: {error}", error.code.as_str()));
-            if error.code == Code::Cancelled { CANCELLED } else { FAILED }
-        }
-    }
-}
-
-fn answer(args: Run) -> Result<CliResult, Error> {
-    let unlogged = Arc::default();
-    let runner = Runner::new(args.config(&unlogged)?)?;
-    let adapter = args.adapter.to_string_lossy().into_owned();
-    let call = args.call().inspect_err(|error| runner.audit_refusal(&adapter, error))?;
-    let failed = |error| Code::StartFailed.because(host::describe(&error));
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
-    let result = runtime.block_on(async {
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
-        let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
-        // Unless it is ignored, as under `nohup`.
- let hangup = (!sys::is_ignored(libc::SIGHUP)).then(|| signal(SignalKind::hangup()));
- let mut hangup = hangup.transpose().map_err(failed)?;
- let mut stream = runner.stream(call);
-        loop {
-            tokio::select! {
-                item = stream.next() => if let Event::Result(result) = item.expect("a stream has a last item")? {
-                    return Ok(*result);
-                },
-                _ = interrupt.recv() => stream.cancel(),
-                _ = terminate.recv() => stream.cancel(),
-                Some(()) = async { hangup.as_mut()?.recv().await } => stream.cancel(),
-            }
-        }
-    });
-    runtime.shutdown_background();
-    unlogged.get().cloned().map_or(result, Err)
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t, help_heading = "Output")]
+    pub output_format: Format,
+    /// The shape of stream-json's lines [default: native]
+    #[arg(long, value_enum, value_name = "PROFILE", help_heading = "Output")]
+    pub output_profile: Option<Profile>,
+    /// Show what the model passes to a tool
+    #[arg(long, help_heading = "Output")]
+    headless_include_tool_input: bool,
+    /// Show what a tool returns
+    #[arg(long, help_heading = "Output")]
+    headless_include_tool_output: bool,
 }
 
 impl Run {
-    fn config(&self, unlogged: &Arc<OnceLock<Error>>) -> Result<RunnerConfig, Error> {
+    pub fn about(&self) -> About {
+        About {
+            adapter: self.adapter.file_stem().unwrap_or_default().to_string_lossy().into(),
+            model: self.model.clone(),
+            audit_path: self.audit_log.clone(),
+            include_tool_input: self.headless_include_tool_input,
+            include_tool_output: self.headless_include_tool_output,
+        }
+    }
+
+    pub fn config(&self, unlogged: &Arc<OnceLock<Error>>) -> Result<RunnerConfig, Error> {
         let usual = RunnerConfig::default();
         let binary_path = self.binary.as_ref().map(std::path::absolute).transpose();
         Ok(RunnerConfig {
@@ -153,13 +125,14 @@ impl Run {
             policies: self.policy.clone(),
             resolve: self.resolve.clone(),
             ca_certs: self.ca_cert.clone(),
-            config_file: self.config.clone(),
+            config_file: self.source.config.clone(),
+            allow_outside_cache_root: self.source.allow_outside_cache_root,
             launcher: Some("/proc/self/exe".into()),
             ..usual
         })
     }
 
-    fn call(self) -> Result<Call, Error> {
+    pub fn call(self) -> Result<Call, Error> {
         let adapter = Adapter::find(&self.adapter)?;
         let system_prompt = self
             .system_prompt_file

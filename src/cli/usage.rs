@@ -1,0 +1,58 @@
+//! A command line that cannot be parsed, reported in the format that it asks for.
+
+use clap::ValueEnum;
+use clap::error::{ContextKind, ErrorKind};
+
+use super::{capture, run};
+use crate::headless::Format;
+use crate::report::REFUSED;
+
+pub fn report(error: &clap::Error, command: &str) -> u8 {
+    let format = asked("--output-format").unwrap_or_default();
+    if !error.use_stderr() {
+        return match format {
+            Format::Text if error.print().is_err() => REFUSED,
+            Format::Text => 0,
+            _ => super::print::aside(&error.render().to_string()),
+        };
+    }
+    let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    let is_flag = |word: &String| word.starts_with('-') && !word.contains(char::is_whitespace);
+    let may_be_prompt =
+        error.kind() == ErrorKind::UnknownArgument && !stray.is_some_and(|word| is_flag(&word));
+    match (command, format) {
+        ("run", _) if may_be_prompt => run::misused(
+            format,
+            asked("--output-profile").unwrap_or_default(),
+            "an argument belongs to no flag; give the prompt with -p, in quotes",
+        ),
+        ("run", Format::Json | Format::StreamJson) => {
+            run::misused(format, asked("--output-profile").unwrap_or_default(), &one_line(error))
+        }
+        ("exec", Format::Json | Format::StreamJson) => capture::misused(format, one_line(error)),
+        // The usual status of a usage error, 2, could be that of `exec`'s command.
+        _ => {
+            let _ = error.print();
+            if command == "run" { run::FAILED } else { REFUSED }
+        }
+    }
+}
+
+/// The first value that the flag was given.
+pub fn asked<T: ValueEnum>(flag: &str) -> Option<T> {
+    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
+    let word = |index: usize| words.get(index)?.to_str();
+    (0..words.len()).find_map(|index| match word(index)?.strip_prefix(flag)? {
+        "" => T::from_str(word(index + 1)?, false).ok(),
+        rest => T::from_str(rest.strip_prefix('=')?, false).ok(),
+    })
+}
+
+fn one_line(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let lines: Vec<_> = lines
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"))
+        .collect();
+    format!("{}; see --help", lines.join(" ").trim_start_matches("error: "))
+}

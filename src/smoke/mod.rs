@@ -1,0 +1,3 @@
+//! Checks that users can run against a real vendor.
+
+pub mod headless;
