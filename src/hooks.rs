@@ -8,7 +8,7 @@ fn setting(name: &str) -> Option<String> {
     if cfg!(feature = "test-hooks") { std::env::var(name).ok() } else { None }
 }
 
-/// Whether `mounts` or `landlock` is taken out.
+/// Whether `mounts`, `landlock`, `seccomp` or `network` is taken out.
 pub fn without(layer: &str) -> bool {
     setting("SAFE_CLI_TEST_WITHOUT").is_some_and(|value| value == layer)
 }

@@ -19,6 +19,7 @@ pub mod plan;
 pub mod policy;
 pub mod report;
 pub mod resolve;
+mod review;
 pub mod runner;
 mod settings;
 mod smoke;

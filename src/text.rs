@@ -22,7 +22,7 @@ pub fn readable(text: &str) -> String {
     shown
 }
 
-fn is_active(letter: char) -> bool {
+pub fn is_active(letter: char) -> bool {
     letter.is_control()
         || matches!(letter, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

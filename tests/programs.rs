@@ -376,3 +376,39 @@ fn pip_python_curl_and_git_use_the_proxy_unaided() {
         through_the_proxy(w, line, "tool (1.2.3)");
     });
 }
+
+#[test]
+fn each_toolchain_passes_under_its_learned_policy_and_a_canary_beside_it_stays_unreadable() {
+    let jobs: [(&[&str], &str); 4] = [
+        (&["git", "commit", "-qam", "Two"], ""),
+        (&["python3", "main.py"], "42"),
+        (&["node", "main.js"], "42"),
+        (&["sh", "-c", "make -s && ./app"], "42"),
+    ];
+    for (command, expected) in jobs {
+        let [learning, fresh] = [World::new(), World::new()];
+        for w in [&learning, &fresh] {
+            w.write("~/.gitconfig", "[user]\nname = Test User\nemail = test@example.org\n");
+            w.write("data.json", "41");
+            w.write("helper.py", "import json\nvalue = json.load(open('data.json'))");
+            w.write("main.py", "import helper\nprint(helper.value)");
+            w.write("main.js", "console.log(require('./data.json'))");
+            w.write("src/a.c", "#include <stdio.h>\nint main(void) { printf(\"%d\\n\",\n#include \"../data.json\"\n); }");
+            w.write("Makefile", "app: src/a.c\n\tcc -o $@ $^\n");
+            w.host("git init -q . && git add . && git commit -qm One && echo 42 > data.json").ok();
+            w.write("canary", SECRET);
+        }
+        let learned = learning.cli("policy learn --").args(command).run().ok();
+        assert!(learned.lines().count() < 40, "{learned}");
+        fresh.write("../learned.json", &learned);
+        assert_eq!(
+            fresh.exec("--policy ../learned.json", command).run().ok(),
+            expected,
+            "{learned}"
+        );
+        fresh
+            .exec("--policy ../learned.json", &["cat", "canary", "../outside/secret"])
+            .run()
+            .denied("canary");
+    }
+}

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{pin, run, schema, smoke};
+use super::{pin, review, run, schema, smoke};
 use crate::binary::Digest;
 use crate::headless::{self, Format};
 use crate::host::Caller;
@@ -49,15 +49,8 @@ pub enum Command {
         #[arg(value_enum)]
         of: schema::Of,
     },
-    /// Work with policy files
-    #[command(subcommand)]
-    Policy(PolicyCommand),
-}
-
-#[derive(Subcommand)]
-pub enum PolicyCommand {
-    /// Print the JSON Schema of a policy file
-    Schema,
+    /// Read, compare and prove policies
+    Policy(review::Tool),
 }
 
 const EXEC_HELP: &str = "\
@@ -108,6 +101,9 @@ pub struct Exec {
     pub output_format: Format,
     #[command(flatten)]
     pub source: Source,
+    /// For `policy verify`: run its probe, with every way out leading to this local port
+    #[arg(long, hide = true)]
+    pub rehearse: Option<u16>,
 
     /// Let the command reach this host, or *.SUFFIX, through the proxy; port 443 unless given
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]

@@ -19,6 +19,7 @@ use crate::observe::{self, Tracer};
 use crate::policy::Origin;
 use crate::report::{self, Destination, REFUSED, Report};
 use crate::resolve::{self, Prepared, Request};
+use crate::review::verify;
 
 struct Run {
     args: Exec,
@@ -102,10 +103,15 @@ impl Run {
             capture.start(sandbox.killer()).map_err(failed)?;
         }
 
-        let (policy, command, cwd, keep_fds) =
+        let (mut policy, command, cwd, keep_fds) =
             (policy?, args.command.clone(), args.cwd.clone(), args.keep_fd.clone());
+        args.rehearse.inspect(|_| verify::adapt_policy(&mut policy));
         let request = Request { command, cwd, keep_fds, host_outputs, ..Request::default() };
         let mut prepared = resolve::prepare(caller, &policy, request)?;
+        args.rehearse
+            .zip(prepared.egress.as_mut())
+            .into_iter()
+            .for_each(|(port, config)| verify::adapt_egress(config, port));
         let (mut config, mut gateway) = (prepared.egress.take(), None);
         let enforced = config.as_ref().map(report::Ways::of);
         let mut serve = |listeners| {
@@ -114,7 +120,8 @@ impl Run {
         };
         let mut tracer = None;
         let mut attach = |init| {
-            Tracer::attach(init, prepared.syscalls.clone()).map(|attached| tracer = Some(attached))
+            Tracer::attach(init, prepared.syscalls.clone(), false)
+                .map(|attached| tracer = Some(attached))
         };
         let outcome =
             sandbox?.run(&prepared.plan, args.explain_denials.then_some(&mut attach), &mut serve);

@@ -8,6 +8,7 @@ mod exec;
 mod pin;
 mod print;
 mod refusal;
+mod review;
 mod run;
 mod schema;
 mod smoke;
@@ -15,10 +16,11 @@ mod usage;
 
 use clap::Parser;
 
-use self::args::{Cli, Command, PolicyCommand};
+use self::args::{Cli, Command};
 use crate::headless::Format;
 use crate::launcher::Sandbox;
 use crate::report::REFUSED;
+use crate::review::verify;
 use crate::runner::worker;
 
 /// Returns the exit status.
@@ -30,6 +32,8 @@ pub fn main() -> u8 {
     let first = words.next().unwrap_or_default();
     if first == worker::WORKER {
         return worker::main(words);
+    } else if first == verify::PROBE {
+        return verify::probe();
     }
     // Started before anything else, so that the namespaces are ready when the Plan is.
     let is_early = first == "exec"
@@ -46,6 +50,6 @@ pub fn main() -> u8 {
         Command::Doctor { json } => doctor::run(json),
         Command::Smoke(which) => smoke::run(which),
         Command::Schema { of } => schema::run(of),
-        Command::Policy(PolicyCommand::Schema) => schema::run(schema::Of::Policy),
+        Command::Policy(tool) => review::run(tool),
     }
 }

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use clap::error::{ContextKind, ErrorKind};
 
-use super::{capture, run};
+use super::{capture, review, run};
 use crate::headless::Format;
 use crate::report::REFUSED;
 
@@ -33,7 +33,11 @@ pub fn report(error: &clap::Error, command: &str) -> u8 {
         // The usual status of a usage error, 2, could be that of `exec`'s command.
         _ => {
             let _ = error.print();
-            if command == "run" { run::FAILED } else { REFUSED }
+            match command {
+                "run" => run::FAILED,
+                "policy" => review::ERROR,
+                _ => REFUSED,
+            }
         }
     }
 }

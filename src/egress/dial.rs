@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::net::{TcpStream, lookup_host};
@@ -24,6 +25,21 @@ pub struct Destinations {
     pub allow: BTreeSet<Pattern>,
     pub resolve: BTreeMap<String, IpAddr>,
     pub upstream: Upstream,
+    /// For `policy learn`: every name is allowed, and noted here.
+    pub reached: Option<Reached>,
+    /// For `policy verify`: every connection goes here, and no name is resolved.
+    pub instead: Option<SocketAddr>,
+}
+
+#[derive(Clone, Default)]
+pub struct Reached(pub Arc<Mutex<BTreeSet<Target>>>);
+
+impl Reached {
+    /// An address or a name of this machine's is never allowed unasked.
+    fn note(&self, target: &Target) -> bool {
+        let is_name = matches!(target.host, Host::Name(_)) && !target.host.is_loopback();
+        is_name && self.0.lock().map(|mut all| all.insert(target.clone())).is_ok()
+    }
 }
 
 /// A target that the policy allows.
@@ -77,17 +93,10 @@ impl<N: Network> Dialer<N> {
     }
 
     pub fn decide(&self, target: Target) -> Result<Permit, Denial> {
-        let listed = |host, wildcard| {
-            self.destinations
-                .allow
-                .contains(&Pattern { target: Target { host, port: target.port }, wildcard })
-        };
-        let under_wildcard = |name: &str| {
-            name.match_indices('.').any(|(dot, _)| listed(Host::Name(name[dot + 1..].into()), true))
-        };
-        if listed(target.host.clone(), false)
-            || matches!(&target.host, Host::Name(name) if under_wildcard(name))
-        {
+        let Destinations { allow, reached, .. } = &self.destinations;
+        let is_listed =
+            Pattern::from(target.clone()).and_wider().any(|entry| allow.contains(&entry));
+        if is_listed || reached.as_ref().is_some_and(|reached| reached.note(&target)) {
             return Ok(Permit { target, by_operator: false });
         }
         Err(Reason::NotAllowed(target.clone()).at(target))
@@ -101,6 +110,10 @@ impl<N: Network> Dialer<N> {
         plain: bool,
     ) -> Result<(N::Stream, Option<Hop>), Denial> {
         let target = &permit.target;
+        if let Some(address) = self.destinations.instead {
+            let connected = self.connect(vec![address.ip()], address.port()).await;
+            return Ok((connected.map_err(|reason| reason.at(target))?, None));
+        }
         // The proxy would take a loopback for its own, and resolve a name that the operator has.
         let pinned = matches!(&target.host, Host::Name(name) if self.destinations.resolve.contains_key(name));
         let local = pinned || target.host.is_loopback() || permit.by_operator && plain;

@@ -18,11 +18,12 @@ mod upstream;
 mod vet;
 
 pub use broker::{Broker, Warden};
-pub use dial::Destinations;
+pub use dial::{Destinations, Reached};
 pub use exchange::{Body, Failure};
 pub use ledger::{Denial, Limits, Listener, Reason, Summary};
 pub use redact::Key;
 pub use upstream::Upstream;
+pub use vet::is_public;
 
 use std::io;
 use std::net::TcpListener;

@@ -21,7 +21,7 @@ const NOT_PUBLIC: [([u8; 4], u32); 14] = [
     ([224, 0, 0, 0], 3),
 ];
 
-pub(super) fn is_public(address: IpAddr) -> bool {
+pub fn is_public(address: IpAddr) -> bool {
     let embedded = |high: u16, low: u16| {
         is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
     };

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
+use crate::text::is_active;
+
 #[derive(Default)]
 pub struct Lines(Vec<u8>);
 
@@ -13,6 +15,13 @@ impl Lines {
         line.serialize(&mut Serializer::with_formatter(&mut self.0, OneLine))
             .expect("a line is plain data");
         self.0.push(b'\n');
+    }
+
+    /// One value, as such a line with no break at its end.
+    pub fn text(value: &impl Serialize) -> String {
+        let mut lines = Self::default();
+        lines.push(value);
+        String::from_utf8_lossy(lines.0.trim_ascii_end()).into()
     }
 
     pub fn flush(&mut self, to: &mut impl Write) -> io::Result<()> {
@@ -31,9 +40,8 @@ impl Formatter for OneLine {
         out: &mut W,
         mut text: &str,
     ) -> io::Result<()> {
-        let is_risky = |letter| matches!(letter, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}');
-        while memchr::memchr3(0x7f, 0xc2, 0xe2, text.as_bytes()).is_some()
-            && let Some((at, letter)) = text.char_indices().find(|&(_, letter)| is_risky(letter))
+        while let Some((at, letter)) =
+            text.char_indices().find(|&(_, letter)| letter > '~' && is_active(letter))
         {
             write!(out, "{}\\u{:04x}", &text[..at], u32::from(letter))?;
             text = &text[at + letter.len_utf8()..];

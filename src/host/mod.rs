@@ -54,6 +54,11 @@ impl Caller {
         self.resolve(path).ok().filter(|found| found.about.is_some())
     }
 
+    /// For reviewing a policy that is meant for another host. True if `path` was absent.
+    pub fn assume(&self, path: &Path) -> bool {
+        self.absolute(path).is_ok_and(|path| self.walker.assume(&path))
+    }
+
     pub fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
         match &self.cwd {
             _ if path.is_absolute() => Ok(path.into()),

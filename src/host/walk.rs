@@ -55,6 +55,24 @@ impl Walker {
         Ok(found)
     }
 
+    /// Takes what is absent of `absolute` for directories. False if it all exists, or cannot.
+    pub fn assume(&self, absolute: &Path) -> bool {
+        let end = match self.resolve(absolute) {
+            Ok(found) if found.about.is_some() => return false,
+            Ok(found) => found.path,
+            Err(_) => absolute.components().collect(),
+        };
+        let known = |place: &Path| self.look(place).ok().flatten();
+        let absent: Vec<_> = end.ancestors().take_while(|place| known(place).is_none()).collect();
+        let nearest =
+            absent.last().and_then(|top| known(top.parent()?)).filter(|about| about.is_dir());
+        let Some(directory) = nearest.and(known(Path::new("/"))) else { return false };
+        self.0
+            .borrow_mut()
+            .extend(absent.into_iter().map(|place| (place.into(), Some(Rc::clone(&directory)))));
+        true
+    }
+
     fn follow(&self, path: &Path, found: &mut Resolved) -> io::Result<()> {
         for component in path.components() {
             match component {

@@ -34,7 +34,7 @@ pub(super) fn start(
     };
     let (program, args, env) = strings().during(Layer::Process, "passing the arguments")?;
 
-    let without_landlock = hooks::without("landlock");
+    let [without_landlock, without_seccomp] = ["landlock", "seccomp"].map(hooks::without);
     // Init was forked before any key was read, so this is its only copy of one.
     sys::wipe_environment();
     let become_command = || -> Result<Infallible, Error> {
@@ -54,8 +54,10 @@ pub(super) fn start(
             sys::enforce_landlock(&ruleset)
                 .during(Layer::Landlock, "enforcing the Landlock rules")?;
         }
-        sys::install_filter(&plan.filter)
-            .during(Layer::Seccomp, "installing the seccomp filter")?;
+        if !without_seccomp {
+            sys::install_filter(&plan.filter)
+                .during(Layer::Seccomp, "installing the seccomp filter")?;
+        }
         Err(sys::execute(&program, &args, &env)).on(Layer::Execute, "starting", &plan.program)
     };
     let mut failure = None;

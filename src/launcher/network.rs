@@ -9,7 +9,7 @@ use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, Sockadd
 
 use super::error::{Context, Error, Layer};
 
-use crate::sys;
+use crate::{hooks, sys};
 
 pub(super) struct Network(JoinHandle<Result<OwnedFd, Error>>);
 
@@ -31,6 +31,9 @@ impl Network {
     /// Leaves init with one thread again.
     pub fn enter(self, loopback: bool) -> Result<(), Error> {
         let namespace = self.0.join().expect("making a namespace does not panic")?;
+        if hooks::without("network") {
+            return Ok(());
+        }
         setns(namespace, CloneFlags::CLONE_NEWNET)
             .and_then(|()| if loopback { Ok(()) } else { sys::set_loopback(false) })
             .during(Layer::Capabilities, "entering the network namespace")

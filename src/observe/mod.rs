@@ -19,6 +19,17 @@ pub struct Observations {
     calls: BTreeSet<(&'static str, Option<&'static str>)>,
     /// There were more paths than are kept.
     pub incomplete: bool,
+    /// What succeeded, if that was asked for.
+    pub used: Option<Used>,
+}
+
+#[derive(Default)]
+pub struct Used {
+    pub paths: BTreeMap<PathBuf, BTreeSet<Access>>,
+    /// Those of the paths that were opened, and not just looked at.
+    pub opened: BTreeSet<PathBuf>,
+    /// Calls, and the uses of them that a policy can name.
+    pub calls: BTreeSet<&'static str>,
 }
 
 #[derive(

@@ -1,7 +1,7 @@
 //! Follows the sandbox's processes from the host with `ptrace`, which needs no privilege there:
 //! the user owns their namespace.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::IoSliceMut;
@@ -18,6 +18,7 @@ use nix::unistd::Pid;
 
 use super::calls::{self, Operand};
 use super::{Access, Observations};
+use crate::policy::syscalls::groups::{NEW_PROCESS, NEW_THREAD};
 use crate::policy::syscalls::{Table, Verdict};
 use crate::sys::{self, CallStop, Trace};
 
@@ -33,7 +34,7 @@ pub struct Tracer(JoinHandle<Observations>);
 
 impl Tracer {
     /// Attaches to init, only to be handed the command when init starts it.
-    pub fn attach(init: Pid, table: Table) -> nix::Result<Self> {
+    pub fn attach(init: Pid, table: Table, note_use: bool) -> nix::Result<Self> {
         let (attached, result) = mpsc::channel();
         let thread = thread::Builder::new().spawn(move || {
             let _ = attached.send(sys::trace(Trace::Seize, init, libc::PTRACE_O_TRACEVFORK));
@@ -42,7 +43,10 @@ impl Tracer {
                 init,
                 started: false,
                 entered: HashMap::new(),
-                seen: Observations::default(),
+                seen: Observations {
+                    used: note_use.then(Default::default),
+                    ..Observations::default()
+                },
             };
             while let Ok(Some((pid, status))) = sys::wait(-1, libc::__WNOTHREAD) {
                 session.step(pid, status.into_raw());
@@ -64,8 +68,16 @@ struct Session {
     init: Pid,
     /// The launcher's own calls, before the first exec, are not the command's.
     started: bool,
-    entered: HashMap<Pid, (u64, [u64; 6])>,
+    entered: HashMap<Pid, Call>,
     seen: Observations,
+}
+
+struct Call {
+    name: &'static str,
+    number: u32,
+    args: [u64; 6],
+    /// Read on entry when success counts, since an exec leaves nothing to read.
+    paths: Option<Vec<(PathBuf, Access)>>,
 }
 
 impl Session {
@@ -98,35 +110,82 @@ impl Session {
     }
 
     fn call(&mut self, pid: Pid) {
-        let result = match sys::call_stop(pid) {
+        match sys::call_stop(pid) {
             Some(CallStop::Entry { number, args }) => {
-                self.entered.insert(pid, (number, args));
-                return;
+                let Some(name) = self.table.arch.name_of(number as u32) else { return };
+                let paths = self.seen.used.is_some().then(|| {
+                    paths_of(pid, name, &args).map(|named| as_it_stands(pid, named)).collect()
+                });
+                self.entered.insert(pid, Call { name, number: number as u32, args, paths });
             }
-            Some(CallStop::Exit { result: result @ -4095..0 }) => Errno::from_raw(-result as i32),
-            _ => return,
-        };
-        let Some((number, args)) = self.entered.remove(&pid) else { return };
-        let Some(name) = self.table.arch.name_of(number as u32) else { return };
-        match self.table.judge(number as u32, &args) {
-            // The C library tries clone3 before every clone.
-            (Verdict::Refuse(ENOSYS), _) if name == "clone3" => {}
-            (Verdict::Refuse(_), case) => {
-                self.seen.calls.insert((name, case.map_or(Some(name), |case| case.by)));
+            Some(CallStop::Exit { result }) => {
+                let Some(call) = self.entered.remove(&pid) else { return };
+                self.ended(
+                    pid,
+                    call,
+                    (-4095..0).contains(&result).then(|| Errno::from_raw(-result as i32)),
+                );
             }
-            (Verdict::Allow, _) if [EACCES, EBUSY, ENOENT, EPERM, EROFS].contains(&result) => {
-                for operand in calls::operands(name, &args) {
-                    let Some(path) = path_of(pid, &operand, &args) else { continue };
-                    if self.seen.paths.len() == MAX_PATHS && !self.seen.paths.contains_key(&path) {
-                        self.seen.incomplete = true;
-                    } else {
-                        self.seen.paths.entry(path).or_default().insert(operand.access);
-                    }
-                }
-            }
-            (Verdict::Allow, _) => {}
+            _ => {}
         }
     }
+
+    fn ended(
+        &mut self,
+        pid: Pid,
+        Call { name, number, args, paths }: Call,
+        failure: Option<Errno>,
+    ) {
+        let seen = &mut self.seen;
+        match (self.table.judge(number, &args), failure, &mut seen.used) {
+            // The C library tries clone3 before every clone.
+            ((Verdict::Refuse(ENOSYS), _), ..) if name == "clone3" => {}
+            ((Verdict::Refuse(_), case), ..) => {
+                _ = seen.calls.insert((name, case.map_or(Some(name), |case| case.by)))
+            }
+            (_, None, Some(used)) => {
+                let is_thread = args[0] as i32 & libc::CLONE_THREAD != 0;
+                used.calls.insert(match name {
+                    "clone" if is_thread => NEW_THREAD,
+                    "clone" => NEW_PROCESS,
+                    _ => name,
+                });
+                for (path, access) in paths.into_iter().flatten() {
+                    used.opened.extend(
+                        (name.starts_with("open") && used.opened.len() < MAX_PATHS)
+                            .then(|| path.clone()),
+                    );
+                    seen.incomplete |= !note(&mut used.paths, path, access);
+                }
+            }
+            (_, Some(EACCES | EBUSY | ENOENT | EPERM | EROFS), _) => {
+                for (path, access) in paths_of(pid, name, &args) {
+                    seen.incomplete |= !note(&mut seen.paths, path, access);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// False if there is no more room.
+fn note(all: &mut BTreeMap<PathBuf, BTreeSet<Access>>, path: PathBuf, access: Access) -> bool {
+    let has_room = all.len() < MAX_PATHS || all.contains_key(&path);
+    has_room.then(|| all.entry(path).or_default().insert(access)).is_some()
+}
+
+/// Writing to a file that is not there yet changes its directory.
+fn as_it_stands(pid: Pid, (path, access): (PathBuf, Access)) -> (PathBuf, Access) {
+    let inside =
+        || Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(&path));
+    let is_new = access == Access::Write && inside().symlink_metadata().is_err();
+    (path, if is_new { Access::Reshape } else { access })
+}
+
+fn paths_of(pid: Pid, call: &str, args: &[u64; 6]) -> impl Iterator<Item = (PathBuf, Access)> {
+    calls::operands(call, args)
+        .into_iter()
+        .filter_map(move |operand| Some((path_of(pid, &operand, args)?, operand.access)))
 }
 
 fn path_of(pid: Pid, operand: &Operand, args: &[u64; 6]) -> Option<PathBuf> {

@@ -86,6 +86,24 @@ impl Target {
     }
 }
 
+impl Pattern {
+    /// The entries that would allow all that this one does, itself first.
+    pub fn and_wider(&self) -> impl Iterator<Item = Self> {
+        let name = if let Host::Name(name) = &self.target.host { &**name } else { "" };
+        let above = |(dot, _): (usize, _)| Self {
+            target: Target { host: Host::Name(name[dot + 1..].into()), port: self.target.port },
+            wildcard: true,
+        };
+        [self.clone()].into_iter().chain(name.match_indices('.').map(above))
+    }
+}
+
+impl From<Target> for Pattern {
+    fn from(target: Target) -> Self {
+        Self { target, wildcard: false }
+    }
+}
+
 impl FromStr for Pattern {
     type Err = &'static str;
 

@@ -9,7 +9,8 @@ use std::rc::Rc;
 use super::entry::Short;
 use super::format::{self, Document, Entry, Execute, Limits, Located, PortEntry, Scope};
 use super::network::Network;
-use super::source::Source;
+use super::source::{self, Source};
+use super::syscalls::oci;
 use super::variables::Variables;
 use super::{Error, Origin, PathRule, Place, Policy, Rule, Variable};
 use crate::host::Caller;
@@ -110,8 +111,10 @@ impl Layer<'_> {
             git,
             limits,
             requires,
+            description,
             ..
         } = document;
+        policy.description = description;
         if let Some(command) = command {
             self.command(command.value, self.at(command.line), policy)?;
         }
@@ -132,6 +135,14 @@ impl Layer<'_> {
         self.network(network, &mut policy.network)?;
         self.names(syscalls.allow).try_for_each(|rule| policy.syscalls.allow(rule))?;
         self.names(syscalls.deny).try_for_each(|rule| policy.syscalls.deny(rule))?;
+
+        for Rule { value: Place { path, .. }, why, origin } in self.paths(syscalls.oci)? {
+            let profile = source::read_file::<oci::Document>(&path, &origin)?.try_into();
+            let profile = profile
+                .map_err(|problem| origin.error(format!("{}: {problem}", path.display())))?;
+            policy.files.push(path.clone());
+            policy.syscalls.profiles.push((Rule { value: path, why, origin }, profile));
+        }
 
         for Rule { value, why, origin } in self.names(env.pass) {
             policy.add_variable(Rule { value: Variable::Pass(value.into()), why, origin })?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU64};
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use super::entry::{Entry, Table};
 use crate::jsonc::Format;
@@ -176,6 +176,8 @@ pub struct Syscalls {
     pub allow: Vec<Entry<Name>>,
     /// Refused, whatever allows them.
     pub deny: Vec<Entry<Name>>,
+    /// OCI seccomp profiles, as Docker and Podman have. Each allows what it lists and denies the rest.
+    pub oci: Vec<Entry<Path>>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -198,7 +200,7 @@ pub struct Git {
 }
 
 /// For each limit, the last layer that sets it wins.
-#[derive(Debug, Default, Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object")]
 pub struct Limits {
     /// Seconds until every process is killed.
@@ -225,7 +227,14 @@ pub struct Limits {
     pub max_network_bytes: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+impl Limits {
+    pub const PRIVATE_BYTES: u64 = 1 << 30;
+    pub const REQUESTS: u64 = 100_000;
+    pub const CONNECTIONS: u64 = 1024;
+    pub const BODY_BYTES: u64 = 256 << 20;
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 #[schemars(inline, extend("exclusiveMinimum" = 0))]
 pub struct Seconds(pub f64);

@@ -25,6 +25,8 @@ use crate::jsonc::unknown;
 /// Every layer of a run, composed. Variables are expanded; nothing has been looked up on the host.
 #[derive(Debug, Default)]
 pub struct Policy {
+    /// That of the last layer.
+    pub description: Option<String>,
     pub command: Option<Rule<PathBuf>>,
     /// The command must match each.
     pub digests: Vec<Rule<Digest>>,
@@ -94,6 +96,15 @@ pub struct Error {
 }
 
 impl Origin {
+    pub fn is_built_in(&self) -> bool {
+        let built_in = |name: &str| {
+            BUILT_IN
+                .iter()
+                .any(|(known, _)| Some(*known) == name.strip_prefix(source::BUILT_IN_PREFIX))
+        };
+        matches!(self, Self::File { name, .. } if built_in(name))
+    }
+
     pub fn error(&self, problem: impl Into<String>) -> Error {
         Error { origin: self.clone(), problem: problem.into() }
     }

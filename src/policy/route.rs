@@ -18,7 +18,7 @@ pub struct Route {
     pub base_url_env: String,
     /// What clients expect at the end of their base URL, such as `/v1`.
     pub base_path: String,
-    requests: Vec<(Method, String)>,
+    pub requests: Vec<(Method, String)>,
 }
 
 /// An origin, and a path with no final slash.

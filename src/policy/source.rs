@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use super::format::Document;
 use super::{Error, Origin, unknown};
-use crate::{host, jsonc};
+use crate::host;
+use crate::jsonc::{self, Format};
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -29,6 +30,7 @@ pub const BUILT_IN: [(&str, &str); 11] = built_in!(
     "opencode"
 );
 
+pub(super) const BUILT_IN_PREFIX: &str = "built-in ";
 const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,27 +57,34 @@ impl Source {
 
     pub fn name(&self) -> Rc<str> {
         match self {
-            Self::BuiltIn(name, _) => format!("built-in {name}").into(),
+            Self::BuiltIn(name, _) => format!("{BUILT_IN_PREFIX}{name}").into(),
             Self::File(path) => path.to_string_lossy().into(),
         }
     }
 
     pub fn read(&self, origin: &Origin) -> Result<Document, Error> {
-        let at = |line| Origin::File { name: self.name(), line };
-        let parsed = match self {
-            Self::BuiltIn(_, text) => jsonc::parse(text.as_bytes()),
-            Self::File(path) => {
-                let bytes = File::open(path).and_then(|file| host::read_at_most(file, MAX_BYTES));
-                let bytes = bytes.map_err(|error| {
-                    origin.error(format!(
-                        "cannot read the policy {}: {}",
-                        path.display(),
-                        host::describe(&error)
-                    ))
-                })?;
-                jsonc::parse(&bytes)
-            }
-        };
-        parsed.map_err(|problem| at(problem.line.unwrap_or(1)).error(problem.problem))
+        match self {
+            Self::BuiltIn(_, text) => parse(self.name(), text.as_bytes()),
+            Self::File(path) => read_file(path, origin),
+        }
     }
+}
+
+pub(super) fn read_file<T: Format>(path: &Path, origin: &Origin) -> Result<T, Error> {
+    let bytes = File::open(path).and_then(|file| host::read_at_most(file, MAX_BYTES));
+    let bytes = bytes.map_err(|error| {
+        origin.error(format!(
+            "cannot read the {} {}: {}",
+            T::NAME,
+            path.display(),
+            host::describe(&error)
+        ))
+    })?;
+    parse(path.to_string_lossy().into(), &bytes)
+}
+
+fn parse<T: Format>(name: Rc<str>, bytes: &[u8]) -> Result<T, Error> {
+    jsonc::parse(bytes).map_err(|problem| {
+        Origin::File { name, line: problem.line.unwrap_or(1) }.error(problem.problem)
+    })
 }

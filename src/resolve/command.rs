@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::environment::Environment;
-use super::{Error, Tree, grants};
+use super::{Error, Request, Tree, grants};
 use crate::binary::{self, Coverage, Digest, Inspector, Pin, Program, Role};
 use crate::host::Caller;
 use crate::plan::Execute;
@@ -19,12 +19,13 @@ pub(super) struct Command {
 pub(super) fn add(
     caller: &Caller,
     policy: &Policy,
-    mut args: Vec<OsString>,
+    request: &Request,
     env: &mut Environment,
     tree: &mut Tree,
 ) -> Result<Command, Error> {
+    let mut args = request.command.clone();
     if args.is_empty() {
-        args.push(policy.command.as_ref().ok_or(Error::NoCommand)?.value.clone().into());
+        args.extend(policy.command.as_ref().map(|only| only.value.clone().into()));
     }
     let (limited, pinned) = (policy.execute.is_some(), !policy.digests.is_empty());
     let search_path = env.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| caller.search_path());
@@ -36,14 +37,20 @@ pub(super) fn add(
                 .inspect(name)
         };
 
-    let program = inspect(args[0].as_ref(), tree, pinned)?;
-    if let Some(only) = &policy.command
+    let program = match args.first().map(|name| inspect(name.as_ref(), tree, pinned)) {
+        None if request.review.is_none() => return Err(Error::NoCommand),
+        None => Program::default(),
+        Some(Err(_)) if request.review.is_some() && request.lenient => Program::default(),
+        Some(program) => program?,
+    };
+    let is_checked = !request.lenient && !args.is_empty();
+    if let Some(only) = policy.command.as_ref().filter(|_| is_checked)
         && caller.existing(&only.value).is_none_or(|only| only.path != program.target().path)
     {
         let (origin, expected) = (only.origin.clone(), only.value.clone());
         return Err(Error::OtherCommand { origin, expected, found: program.path });
     }
-    let pin = check_pin(caller, policy, &program, tree)?;
+    let pin = if is_checked { check_pin(caller, policy, &program, tree)? } else { None };
 
     for name in &policy.programs {
         if let Some(other) =

@@ -82,4 +82,8 @@ pub enum Error {
         "the policy does not allow {0}, so no command can run; add \"extends\": [\"default\"], or allow \"@basic\""
     )]
     CannotStart(&'static str),
+    #[error(
+        "the seccomp filter has {0} instructions, and the kernel takes 4,096; compare fewer arguments"
+    )]
+    LongFilter(usize),
 }

@@ -8,10 +8,17 @@ use super::{Error, Tree};
 use crate::host::{self, Caller, Link, Resolved};
 use crate::policy::{Origin, PathRule, Policy};
 
-pub(super) fn add(caller: &Caller, policy: &Policy, tree: &mut Tree) -> Result<(), Error> {
+pub(super) fn add(
+    caller: &Caller,
+    policy: &Policy,
+    lenient: bool,
+    tree: &mut Tree,
+) -> Result<(), Error> {
     let reads = resolve_all(caller, policy, &policy.read)?;
     let writes = resolve_all(caller, policy, &policy.write)?;
-    refuse_own_state(caller, &writes)?;
+    if !lenient {
+        refuse_own_state(caller, &writes)?;
+    }
 
     // A link in a writable tree may be an earlier command's, so it can lead to no new access.
     let writable: BTreeSet<_> = writes.iter().map(|(_, found)| found.path.as_os_str()).collect();

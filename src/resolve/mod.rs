@@ -15,7 +15,7 @@ pub use error::Error;
 pub use furnish::STAND_IN;
 pub use git::Guard;
 pub use grants::check_output;
-pub use network::{OWN_BROKER, origin_of};
+pub use network::{OWN_BROKER, origin_of, placeholder};
 pub use tree::Tree;
 
 use std::ffi::OsString;
@@ -30,13 +30,12 @@ use nix::sys::stat::fstat;
 use crate::binary::{Coverage, Digest};
 use crate::host::{Caller, Resolved};
 use crate::plan::{Kind, Limits, Plan};
-use crate::policy::Policy;
 use crate::policy::syscalls::{self, Arch, Conditions, Table};
+use crate::policy::{Policy, format};
 use crate::{egress, launcher, sys};
 
-const DEFAULT_PRIVATE_BYTES: u64 = 1 << 30;
 /// From this ABI on, Landlock governs connecting to named Unix sockets.
-const SOCKET_ABI: u8 = 9;
+pub const SOCKET_ABI: u8 = 9;
 
 /// What to run under a policy.
 #[derive(Default)]
@@ -51,6 +50,10 @@ pub struct Request {
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// One to serve at `OWN_BROKER`. No variable tells the command of it.
     pub broker: Option<egress::Broker>,
+    /// The Plan is only to be read, for this Landlock ABI. It needs no command and no keys.
+    pub review: Option<u8>,
+    /// Do not refuse what is unwise, or what this host cannot hold.
+    pub lenient: bool,
 }
 
 /// A Plan, and what else was learned in making it.
@@ -58,6 +61,7 @@ pub struct Prepared {
     pub plan: Plan,
     pub tree: Tree,
     pub syscalls: Table,
+    pub conditions: Conditions,
     pub pin: Option<(Digest, Coverage)>,
     /// The directory that the command was to start in, if the policy does not grant it.
     pub ungranted_cwd: Option<PathBuf>,
@@ -67,12 +71,14 @@ pub struct Prepared {
 }
 
 pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Prepared, Error> {
-    let landlock_abi = launcher::usable_abi()?;
-    check_host(caller, policy, landlock_abi)?;
+    let landlock_abi = request.review.map_or_else(launcher::usable_abi, Ok)?;
+    if !request.lenient {
+        check_host(caller, policy, landlock_abi)?;
+    }
     request.keep_fds.iter().try_for_each(|&fd| check_kept(fd))?;
 
     let mut tree = Tree::new(policy.execute.is_none());
-    grants::add(caller, policy, &mut tree)?;
+    grants::add(caller, policy, request.lenient, &mut tree)?;
     furnish::add_private(caller, policy, &mut tree)?;
     let repositories = git::find(caller, policy, request.cwd.as_deref(), &mut tree);
     let denies = deny::resolve(caller, policy, &tree)?;
@@ -80,10 +86,20 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     grants::protect_own_files(caller, policy, &request.host_outputs, &mut tree);
 
     let mut env = environment::from_policy(policy);
-    let command = command::add(caller, policy, request.command, &mut env, &mut tree)?;
-    denies.spare(&command.program)?;
+    let command = command::add(caller, policy, &request, &mut env, &mut tree)?;
+    if !request.lenient {
+        denies.spare(&command.program)?;
+    }
 
-    let egress = network::add(caller, policy, &command.args, request.broker, &mut env, &mut tree)?;
+    let egress = network::add(
+        caller,
+        policy,
+        &command.args,
+        request.broker,
+        request.review.is_none(),
+        &mut env,
+        &mut tree,
+    )?;
     let (listen, egress) = egress.map(|egress| (egress.listen, egress.config)).unzip();
     furnish::add(caller, &mut tree);
     for (path, contents) in request.files {
@@ -107,6 +123,10 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
             && !caller.is_real_root(),
     };
     let syscalls = Table::new(&policy.syscalls, conditions, Arch::NATIVE);
+    let filter = syscalls::compile(&syscalls);
+    if filter.len() > libc::BPF_MAXINSNS as usize {
+        return Err(Error::LongFilter(filter.len()));
+    }
     let plan = Plan {
         nodes: tree.nodes(),
         held: tree.held_directories(),
@@ -119,10 +139,19 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         listen: listen.unwrap_or_default(),
         shared: None,
         landlock_abi,
-        filter: syscalls::compile(&syscalls),
+        filter,
         limits: limits(policy),
     };
-    Ok(Prepared { plan, tree, syscalls, pin: command.pin, ungranted_cwd, guards, egress })
+    Ok(Prepared {
+        plan,
+        tree,
+        syscalls,
+        conditions,
+        pin: command.pin,
+        ungranted_cwd,
+        guards,
+        egress,
+    })
 }
 
 /// For a command with no sandbox: the variables that the policy names, and what serves `broker`.
@@ -133,7 +162,7 @@ pub fn unconfined(
     broker: Option<egress::Broker>,
 ) -> Result<(Environment, Option<egress::Config>), Error> {
     let mut env = environment::from_policy(policy);
-    let egress = network::add(caller, policy, args, broker, &mut env, &mut Tree::new(false))?;
+    let egress = network::add(caller, policy, args, broker, true, &mut env, &mut Tree::new(false))?;
     Ok((env, egress.map(|egress| egress.config)))
 }
 
@@ -194,7 +223,7 @@ fn limits(policy: &Policy) -> Limits {
         // The kernel rounds the size up, and takes one that wraps round to zero for no limit.
         private_bytes: limits
             .max_private_bytes
-            .map_or(DEFAULT_PRIVATE_BYTES, u64::from)
+            .map_or(format::Limits::PRIVATE_BYTES, u64::from)
             .min(1 << 60),
     }
 }

@@ -4,6 +4,7 @@
 mod descriptor;
 mod mount;
 mod privilege;
+pub mod probe;
 mod process;
 mod trace;
 

@@ -6,13 +6,13 @@ use libc::{
 };
 use nix::errno::Errno;
 
-use super::{Decision, Table, Test, Verdict};
+use super::{Decision, Table, Test, UPPER, Verdict};
 use crate::plan::Instruction;
 
 /// Offsets in `struct seccomp_data`.
-const NUMBER: u32 = 0;
-const ARCH: u32 = 4;
-const ARGUMENTS: u32 = 16;
+pub const NUMBER: u32 = 0;
+pub const ARCH: u32 = 4;
+pub const ARGUMENTS: u32 = 16;
 
 pub fn compile(table: &Table) -> Vec<Instruction> {
     let beyond = Decision { cases: Vec::new(), otherwise: Verdict::Refuse(Errno::ENOSYS) };
@@ -73,7 +73,10 @@ impl Program {
                 self.push(BPF_ALU | BPF_AND, mask, 0, 0)
             }
         };
-        self.load(ARGUMENTS + 8 * u32::from(test.argument), comparison)
+        self.load(
+            ARGUMENTS + u32::from(8 * (test.argument % UPPER) + 4 * (test.argument / UPPER)),
+            comparison,
+        )
     }
 
     fn verdict(&mut self, verdict: Verdict) -> Label {

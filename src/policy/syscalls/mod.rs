@@ -2,18 +2,22 @@
 
 mod filter;
 pub mod groups;
+pub(super) mod oci;
 mod rules;
 
-pub use filter::compile;
-pub use rules::{Case, Conditions, Decision, Table, Test, Verdict};
+pub use filter::{ARCH, ARGUMENTS, NUMBER, compile};
+pub use rules::{Case, Conditions, Decision, Table, Test, UPPER, Verdict};
+
+use std::path::PathBuf;
 
 use syscalls::{aarch64, x86_64};
 
-use self::groups::{GROUPS, NEW_PROCESS, NEW_THREAD, UNFILTERABLE, USES};
+use self::groups::{GROUPS, NEW_PROCESS, NEW_THREAD, SETID_MODE, UNFILTERABLE, UNIX_SOCKET, USES};
 use super::{Error, Rule, unknown};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Arch {
+    #[value(name = "x86_64")]
     X86_64,
     Aarch64,
 }
@@ -57,6 +61,8 @@ pub struct Selection {
     denied: Names,
     /// As written, each with whether it allows.
     pub rules: Vec<(Rule<String>, bool)>,
+    /// A profile allows all that it lists, and denies all else.
+    pub profiles: Vec<(Rule<PathBuf>, oci::Profile)>,
 }
 
 impl Selection {
@@ -77,8 +83,28 @@ impl Selection {
         Ok(())
     }
 
+    /// With some arguments at least, on this architecture.
     pub fn allows(&self, name: &str) -> bool {
-        self.allowed.contains(name) && !self.denies(name)
+        self.admits(name) && self.profile_against(name).is_none()
+    }
+
+    /// Before any profile has had its say. None stands in for a group that opens one of our guards.
+    fn admits(&self, name: &str) -> bool {
+        let is_guarded = || {
+            [UNIX_SOCKET, SETID_MODE, "openat2"].contains(&name)
+                || UNFILTERABLE.iter().any(|(call, _)| *call == name)
+        };
+        (self.allowed.contains(name) || !self.profiles.is_empty() && !is_guarded())
+            && !self.denies(name)
+    }
+
+    /// The profile that refuses every use of `name`.
+    pub fn profile_against(&self, name: &str) -> Option<&Rule<PathBuf>> {
+        let call = name.split(':').next().unwrap_or(name);
+        self.profiles
+            .iter()
+            .find(|(_, profile)| !profile.decide(call, Arch::NATIVE).can_allow())
+            .map(|(rule, _)| rule)
     }
 
     pub fn denies(&self, name: &str) -> bool {
@@ -87,8 +113,16 @@ impl Selection {
 
     /// The rule that denies `name`, which no grant can lift.
     pub fn denial_of(&self, name: &str) -> Option<&Rule<String>> {
-        let mut denies = self.rules.iter().filter(|(_, allows)| !allows).map(|(rule, _)| rule);
-        denies.find(|rule| members(rule).is_ok_and(|members| members.contains(&name)))
+        self.first_for(name, false)
+    }
+
+    pub fn grant_of(&self, name: &str) -> Option<&Rule<String>> {
+        self.first_for(name, true)
+    }
+
+    fn first_for(&self, name: &str, allows: bool) -> Option<&Rule<String>> {
+        let mut rules = self.rules.iter().filter(|rule| rule.1 == allows).map(|(rule, _)| rule);
+        rules.find(|rule| members(rule).is_ok_and(|members| members.contains(&name)))
     }
 }
 
@@ -114,7 +148,8 @@ impl Names {
     }
 }
 
-fn members(rule: &Rule<String>) -> Result<Vec<&'static str>, Error> {
+/// The calls and uses that a name stands for.
+pub fn members(rule: &Rule<String>) -> Result<Vec<&'static str>, Error> {
     let name = &*rule.value;
     if let Some(group) = GROUPS.iter().find(|group| group.name == name) {
         return Ok(group.members().collect());

@@ -59,7 +59,10 @@ pub struct Case {
     pub by: Option<&'static str>,
 }
 
-/// Compares the low 32 bits of an argument. The kernel ignores the rest of each that is tested here.
+/// Added to an argument's index, it names the upper half.
+pub const UPPER: u8 = 6;
+
+/// Compares 32 bits of an argument. The kernel ignores the upper half of each that our guards test.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Test {
     pub argument: u8,
@@ -80,29 +83,79 @@ impl Table {
         let mut decisions = Vec::with_capacity(512);
         for (number, name) in arch.calls() {
             decisions.resize(number as usize, always(Verdict::Refuse(ENOSYS)));
-            decisions.push(decide(name, selection, conditions));
+            let theirs = selection.profiles.iter().map(|(_, profile)| profile.decide(name, arch));
+            decisions.push(theirs.fold(decide(name, selection, conditions), Decision::and));
         }
         Self { arch, decisions }
     }
 
     /// The verdict on one call, and the case that gave it.
     pub fn judge(&self, number: u32, args: &[u64; 6]) -> (Verdict, Option<&Case>) {
-        let Some(decision) = self.decisions.get(number as usize) else {
-            return (Verdict::Refuse(ENOSYS), None);
-        };
-        let passes = |test: &Test| {
-            (args[test.argument as usize] as u32 & test.mask == test.value) == test.equal
-        };
-        let case = decision.cases.iter().find(|case| case.tests.iter().all(passes));
-        (case.map_or(decision.otherwise, |case| case.verdict), case)
+        self.decisions
+            .get(number as usize)
+            .map_or((Verdict::Refuse(ENOSYS), None), |decision| decision.judge(args))
+    }
+}
+
+impl Test {
+    pub fn passes(&self, args: &[u64; 6]) -> bool {
+        let half = args[usize::from(self.argument % UPPER)] >> (32 * (self.argument / UPPER));
+        (half as u32 & self.mask == self.value) == self.equal
+    }
+}
+
+impl Decision {
+    pub fn judge(&self, args: &[u64; 6]) -> (Verdict, Option<&Case>) {
+        let case = self.cases.iter().find(|case| case.tests.iter().all(|test| test.passes(args)));
+        (case.map_or(self.otherwise, |case| case.verdict), case)
+    }
+
+    pub fn can_allow(&self) -> bool {
+        let is_reached = self.cases.last().is_none_or(|last| !last.tests.is_empty());
+        let mut verdicts =
+            self.cases.iter().map(|case| case.verdict).chain(is_reached.then_some(self.otherwise));
+        verdicts.any(|verdict| verdict == Verdict::Allow)
+    }
+
+    /// Asks `other` about whatever this one allows.
+    fn and(self, other: Self) -> Self {
+        let last =
+            |decision: &Self| Case { tests: Vec::new(), verdict: decision.otherwise, by: None };
+        let mut cases = Vec::new();
+        for ours in self.cases.iter().chain([&last(&self)]) {
+            let both = |theirs: &Case| Case {
+                tests: [&ours.tests[..], &theirs.tests].concat(),
+                verdict: theirs.verdict,
+                by: ours.by.filter(|_| theirs.verdict == Verdict::Allow),
+            };
+            match ours.verdict {
+                Verdict::Allow => cases.extend(other.cases.iter().chain([&last(&other)]).map(both)),
+                Verdict::Refuse(_) => cases.push(ours.clone()),
+            }
+        }
+        Self { cases, ..self }.trimmed()
+    }
+
+    /// Without the cases that nothing reaches, or that change nothing.
+    pub(super) fn trimmed(mut self) -> Self {
+        if let Some(last) = self.cases.iter().position(|case| case.tests.is_empty()) {
+            self.otherwise = self.cases[last].verdict;
+            self.cases.truncate(last + 1);
+        }
+        while self
+            .cases
+            .pop_if(|case| case.verdict == self.otherwise && case.by.is_none())
+            .is_some()
+        {}
+        self
     }
 }
 
 fn decide(name: &str, selection: &Selection, conditions: Conditions) -> Decision {
     let allowed = match name {
-        "clone" => selection.allows(NEW_THREAD) || selection.allows(NEW_PROCESS),
+        "clone" => selection.admits(NEW_THREAD) || selection.admits(NEW_PROCESS),
         "memfd_create" if conditions.execution_limited => false,
-        _ => selection.allows(name),
+        _ => selection.admits(name),
     };
     if !allowed {
         let falls_back =
@@ -116,7 +169,7 @@ fn decide(name: &str, selection: &Selection, conditions: Conditions) -> Decision
         let implied =
             used == UNIX_SOCKET && conditions.landlock_holds_sockets && !selection.denies(used);
         let case =
-            if implied || selection.allows(used) { allow(tests) } else { refuse(tests, errno) };
+            if implied || selection.admits(used) { allow(tests) } else { refuse(tests, errno) };
         Case { by: Some(used), ..case }
     };
     let setid_bits = if conditions.shared_tree { 0o4000 } else { 0o6000 };

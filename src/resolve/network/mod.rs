@@ -15,7 +15,7 @@ use super::{Error, Tree};
 use crate::egress::{Broker, Config, Destinations, Limits, Service, Upstream};
 use crate::host::Caller;
 use crate::plan::{HOSTNAME, Kind};
-use crate::policy::Policy;
+use crate::policy::{Policy, format};
 
 /// Above the kernel's ephemeral ports, and clear of what servers like to use.
 const FIRST_PORT: u16 = 61080;
@@ -34,6 +34,7 @@ pub(super) fn add(
     policy: &Policy,
     args: &[OsString],
     own: Option<Broker>,
+    with_keys: bool,
     env: &mut Environment,
     tree: &mut Tree,
 ) -> Result<Option<Egress>, Error> {
@@ -72,7 +73,7 @@ pub(super) fn add(
             .flat_map(|port| [format!("127.0.0.1:{port}"), format!("localhost:{port}")]);
         allow.extend(reachable.map(|address| address.parse().expect("an address is a pattern")));
     }
-    let brokers = keys::brokers(network)?;
+    let brokers = if with_keys { keys::brokers(network)? } else { Vec::new() };
     let keys: Vec<_> = brokers
         .iter()
         .chain(&own)
@@ -80,14 +81,7 @@ pub(super) fn add(
         .collect();
     for broker in brokers {
         let route = broker.route.clone();
-        env.insert(
-            (&route.key_env).into(),
-            format!(
-                "safe-cli-placeholder-{}",
-                broker.name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")
-            )
-            .into(),
-        );
+        env.insert((&route.key_env).into(), placeholder(&broker.name).into());
         env.insert(
             route.base_url_env.into(),
             (listen(Service::Broker(Box::new(broker))) + &route.base_path).into(),
@@ -102,19 +96,31 @@ pub(super) fn add(
         env::var_os(name).filter(|_| leaves).map(|value| value.to_string_lossy().into())
     });
     let resolve = network.resolve.iter().map(|(name, rule)| (name.clone(), rule.value)).collect();
-    let destinations =
-        Destinations { allow, resolve, upstream: upstream.map_err(Error::UpstreamProxy)? };
+    let destinations = Destinations {
+        allow,
+        resolve,
+        upstream: upstream.map_err(Error::UpstreamProxy)?,
+        ..Destinations::default()
+    };
     let certificates = if leaves { certificates::add(caller, network, env, tree)? } else { None };
     let limits = policy.limits;
     let limits = Limits {
-        requests: limits.max_requests.unwrap_or(100_000),
-        connections: limits.max_connections.map_or(1024, u64::from),
-        body_bytes: limits.max_body_bytes.unwrap_or(256 << 20),
+        requests: limits.max_requests.unwrap_or(format::Limits::REQUESTS),
+        connections: limits.max_connections.map_or(format::Limits::CONNECTIONS, u64::from),
+        body_bytes: limits.max_body_bytes.unwrap_or(format::Limits::BODY_BYTES),
         bytes: limits.max_network_bytes,
     };
     let (listen, services) = all.into_iter().unzip();
     let config = Config { services, destinations, certificates, limits, on_denial: None };
     Ok(Some(Egress { listen, config }))
+}
+
+/// What the command has for the key of a route.
+pub fn placeholder(route: &str) -> String {
+    format!(
+        "safe-cli-placeholder-{}",
+        route.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")
+    )
 }
 
 /// These replace what the policy passed: the host's proxy is out of reach, and has credentials.

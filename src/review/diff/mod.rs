@@ -1,0 +1,162 @@
+//! Compares two policies by what they allow. Where that depends on the host, any host counts.
+
+mod calls;
+mod files;
+mod network;
+
+pub(super) use calls::{call_text, witness};
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::survey::{Variables, name_of, path_rules};
+use super::{Options, Source, Survey};
+use crate::host::Caller;
+use crate::policy::{Policy, Variable};
+use crate::resolve::{Error, SOCKET_ABI};
+
+#[derive(Serialize)]
+pub struct Change {
+    pub area: &'static str,
+    /// Something that only one of the two allows.
+    pub example: String,
+    pub rule: Source,
+}
+
+#[derive(Serialize)]
+pub struct Diff {
+    pub gained: Vec<Change>,
+    pub lost: Vec<Change>,
+}
+
+/// What `new` allows and `old` does not.
+struct Gains<'a> {
+    old: &'a Survey<'a>,
+    new: &'a Survey<'a>,
+    found: Vec<Change>,
+}
+
+pub fn compare(caller: &Caller, mut policies: [Policy; 2]) -> Result<Diff, Error> {
+    for policy in &mut policies {
+        // Each file is read-only only under itself, which is no difference of meaning.
+        policy.files.clear();
+        path_rules(policy).for_each(|(_, rule)| _ = caller.assume(&rule.value.path));
+    }
+    // Older kernels differ only in what the filter lets through, and that is compared for both.
+    let options = Options { landlock_abi: Some(SOCKET_ABI), command: None };
+    let [old, new] = [
+        Survey::new(caller, &policies[0], &options)?,
+        Survey::new(caller, &policies[1], &options)?,
+    ];
+    Ok(Diff { gained: gains(&old, &new)?, lost: gains(&new, &old)? })
+}
+
+fn gains(old: &Survey, new: &Survey) -> Result<Vec<Change>, Error> {
+    let mut gains = Gains { old, new, found: Vec::new() };
+    gains.files();
+    gains.command();
+    gains.network()?;
+    gains.calls();
+    gains.variables();
+    gains.limits();
+    Ok(gains.found)
+}
+
+impl Gains<'_> {
+    fn add(&mut self, area: &'static str, example: String, rule: impl Into<Source>) {
+        self.found.push(Change { area, example, rule: rule.into() });
+    }
+
+    fn command(&mut self) {
+        let (old, new) = (self.old.policy, self.new.policy);
+        let source = || new.command.as_ref().map(Source::from).unwrap_or_default();
+        match (&old.command, &new.command) {
+            (Some(only), None) => self.add(
+                "pin",
+                format!("start a command other than {}", only.value.display()),
+                source(),
+            ),
+            (Some(only), Some(other)) if only.value != other.value => {
+                self.add("pin", format!("start {}", other.value.display()), other)
+            }
+            _ => {}
+        }
+        if let Some(pin) =
+            old.digests.iter().find(|pin| new.digests.iter().all(|kept| kept.value != pin.value))
+        {
+            self.add("pin", format!("start a program whose digest is not {}", pin.value), source());
+        }
+        let listed: BTreeSet<_> = old.programs.iter().map(|rule| &rule.value).collect();
+        for rule in new.programs.iter().filter(|rule| !listed.contains(&rule.value)) {
+            self.add(
+                "files",
+                format!("read the installation of {}, wherever that is", rule.value),
+                rule,
+            );
+        }
+        let git = [
+            (old.git.settings, new.git.settings, "read your git identity"),
+            (old.git.worktrees, new.git.worktrees, "use the repository of a granted worktree"),
+        ];
+        for (.., example) in git.into_iter().filter(|(had, has, _)| has > had) {
+            self.add("files", example.into(), Source::default());
+        }
+    }
+
+    fn variables(&mut self) {
+        let (old, new) = (Variables::new(self.old.policy), Variables::new(self.new.policy));
+        // One name that no rule has stands for all under a prefix.
+        let named = self
+            .old
+            .policy
+            .env
+            .iter()
+            .chain(&self.new.policy.env)
+            .map(|rule| name_of(&rule.value).as_encoded_bytes());
+        let names: BTreeSet<_> = named
+            .map(|name| {
+                name.strip_suffix(b"*").map_or(name.into(), |prefix| [prefix, b"<ANY>"].concat())
+            })
+            .collect();
+        for name in names {
+            let Some(rule) = new.rule_for(&name) else { continue };
+            let shown = String::from_utf8_lossy(&name);
+            match (old.rule_for(&name).map(|rule| &rule.value), &rule.value) {
+                (Some(Variable::Pass(_)), Variable::Pass(_)) => {}
+                (Some(Variable::Set(_, had)), Variable::Set(_, has)) if had == has => {}
+                (_, Variable::Pass(_)) => {
+                    self.add("environment", format!("read your {shown}"), rule)
+                }
+                (_, Variable::Set(..)) => {
+                    self.add("environment", format!("get a new value in {shown}"), rule)
+                }
+            }
+        }
+    }
+
+    fn limits(&mut self) {
+        let new = self.new.limits();
+        for (name, had) in self.old.limits() {
+            match new.get(&name) {
+                Some(has) if *has <= had => {}
+                has => self.add(
+                    "limits",
+                    format!(
+                        "pass {name} {had}, up to {}",
+                        has.map_or("no limit".into(), f64::to_string)
+                    ),
+                    Source::default(),
+                ),
+            }
+        }
+        let [had, has] = [self.old, self.new].map(least_abi);
+        if has < had {
+            self.add("limits", format!("run under Landlock ABI {has}"), Source::default());
+        }
+    }
+}
+
+fn least_abi(survey: &Survey) -> u8 {
+    survey.policy.landlock_abi.as_ref().map_or(1, |rule| rule.value.max(1))
+}

@@ -1,0 +1,191 @@
+//! What a Plan lets the command do with a path, and which rule is behind that.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use super::survey::Key;
+use super::{Source, Survey};
+use crate::host::Resolved;
+use crate::plan::{Execute, Kind};
+use crate::policy::syscalls::groups::UNIX_SOCKET;
+use crate::resolve::SOCKET_ABI;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Whose {
+    /// Nothing is there.
+    #[default]
+    Nobodys,
+    Hosts,
+    /// In a directory that vanishes.
+    Private,
+    /// A file or directory that safe-cli makes.
+    Furnished,
+    Masked,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Reach {
+    /// Free of links.
+    pub path: PathBuf,
+    pub whose: Whose,
+    pub read: bool,
+    pub write: bool,
+    pub execute: bool,
+    /// It can be mapped as code.
+    pub load: bool,
+    pub connect: bool,
+    /// Device files there can be opened.
+    pub devices: bool,
+}
+
+impl Reach {
+    pub fn of_host(&self) -> Self {
+        if self.whose == Whose::Hosts {
+            self.clone()
+        } else {
+            Self { path: self.path.clone(), ..Self::default() }
+        }
+    }
+}
+
+impl Survey<'_> {
+    /// Of the file that `path` names on the host.
+    pub fn reach(&self, path: &Path) -> Reach {
+        // The sandbox's own names lead elsewhere than the host's do.
+        let is_own = ["/proc", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/ptmx"]
+            .iter()
+            .find(|own| path.starts_with(own));
+        let is_made = matches!(self.node(path), Some(Kind::File(_)));
+        match (is_own, self.caller.resolve(path)) {
+            (Some(&"/proc"), _) => self.reach_at(path),
+            (Some(_), _) => Reach {
+                path: path.into(),
+                whose: Whose::Furnished,
+                read: true,
+                write: true,
+                ..Reach::default()
+            },
+            _ if is_made => self.reach_at(path),
+            (_, Ok(found)) if self.has_way_to(&found) => self.reach_of(&found),
+            (_, found) => {
+                Reach { path: found.map_or(path.into(), |found| found.path), ..Reach::default() }
+            }
+        }
+    }
+
+    fn has_way_to(&self, found: &Resolved) -> bool {
+        let is_there = |place: &Path| {
+            self.node(place).is_some_and(|kind| !matches!(kind, Kind::Mask(_)))
+                || self.reach_at(place).whose == Whose::Hosts
+        };
+        found.links.iter().map(|link| &link.path).chain(&found.detours).all(|place| is_there(place))
+    }
+
+    /// Mounts do not stop writes to a FIFO or a device, and Landlock cannot take back a grant above.
+    fn reach_of(&self, found: &Resolved) -> Reach {
+        let mut reach = self.reach_at(&found.path);
+        let Some(kind) = found
+            .about
+            .as_ref()
+            .map(|about| about.file_type())
+            .filter(|_| reach.whose == Whose::Hosts)
+        else {
+            return reach;
+        };
+        let is_device = kind.is_char_device() || kind.is_block_device();
+        if is_device || kind.is_fifo() {
+            let is_writable = |kind: &Kind| {
+                matches!(kind, Kind::Private { .. })
+                    || matches!(kind, Kind::Host(host) if host.write)
+            };
+            reach.read = !is_device || reach.devices;
+            reach.write = reach.read
+                && found.path.ancestors().filter_map(|above| self.node(above)).any(is_writable);
+        }
+        reach
+    }
+
+    /// `path` is free of links.
+    pub(super) fn reach_at(&self, path: &Path) -> Reach {
+        let is_mount =
+            |(_, kind): &(&Path, &Kind)| !matches!(kind, Kind::Directory | Kind::Link(_));
+        let mut nodes =
+            path.ancestors().filter_map(|above| Some((above, self.node(above)?))).filter(is_mount);
+        let reach = |whose, write, execute| Reach {
+            path: path.into(),
+            whose,
+            read: true,
+            write,
+            execute,
+            load: execute,
+            ..Reach::default()
+        };
+        let nothing = |whose| Reach { read: false, ..reach(whose, false, false) };
+        match nodes.next() {
+            Some((_, &Kind::Host(host))) => {
+                let (is_held, syscalls) = (self.abi() >= SOCKET_ABI, &self.policy.syscalls);
+                let is_named = host.connect
+                    || nodes.any(|(_, kind)| matches!(kind, Kind::Host(above) if above.connect));
+                Reach {
+                    load: host.execute != Execute::No,
+                    connect: if is_held {
+                        !syscalls.denies(UNIX_SOCKET) && is_named
+                    } else {
+                        syscalls.allows(UNIX_SOCKET)
+                    },
+                    devices: host.devices,
+                    ..reach(Whose::Hosts, host.write, host.execute == Execute::Run)
+                }
+            }
+            Some((_, &Kind::Private { execute })) => reach(Whose::Private, true, execute),
+            Some((_, &Kind::Proc { writable })) => reach(Whose::Furnished, writable, false),
+            Some((_, Kind::Terminals)) => reach(Whose::Furnished, true, false),
+            Some((at, Kind::File(_))) if at == path => reach(Whose::Furnished, false, false),
+            Some((_, Kind::Mask(_))) => nothing(Whose::Masked),
+            _ if self.node(path).is_some() || path.parent().is_none() => nothing(Whose::Furnished),
+            _ => nothing(Whose::Nobodys),
+        }
+    }
+
+    /// The rule that gives `reach` its access of this kind, or keeps that from it.
+    pub(super) fn source(&self, reach: &Reach, key: Key) -> Source {
+        let nearest = |keys: &[Key]| {
+            self.rules_over(&reach.path)
+                .find(|(_, key, _)| keys.contains(key))
+                .map(|(_, key, rule)| (key, Source::from(rule)))
+        };
+        let of = |keys: &[Key], otherwise: &str| {
+            nearest(keys).map_or_else(|| Source::ours(otherwise), |(_, source)| source)
+        };
+        if let Some((_, denied)) = nearest(&[Key::Deny]).filter(|_| reach.whose != Whose::Hosts) {
+            return denied;
+        }
+        let grants = [Key::Read, Key::Write, Key::Connect, Key::Execute];
+        match (reach.whose, key) {
+            (Whose::Nobodys, _) => Source::ours("no rule grants it, or a link on the way to it"),
+            (Whose::Masked, _) => Source::ours("it shows facts about the whole host"),
+            (Whose::Furnished, _) => Source::ours("the sandbox has its own, and not the host's"),
+            (Whose::Private, _) => of(&[Key::Private], "it is in a private directory"),
+            (_, Key::Write) if reach.write => of(&[Key::Write], "its worktree is writable"),
+            (_, Key::Write) => match nearest(&[Key::Read, Key::Write]) {
+                Some((Key::Read, read_only)) => read_only,
+                Some(_) => Source::ours("kept read-only, as the host obeys it"),
+                None => Source::ours("no rule makes it writable"),
+            },
+            (_, Key::Execute) if self.policy.execute.is_some() && reach.execute => {
+                of(&[Key::Execute], "the command needs it to start")
+            }
+            (_, Key::Execute) if self.policy.execute.is_some() => {
+                Source::ours("execution is limited, and it is not listed")
+            }
+            (_, Key::Connect) if reach.connect => of(
+                &[Key::Connect],
+                "below Landlock ABI 9, @unix-sockets opens every socket under a grant",
+            ),
+            (_, Key::Connect) => {
+                Source::ours("no \"connect\" rule that this kernel can hold grants it")
+            }
+            _ => of(&grants, "the command, a listed program or git needs it"),
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Paths that a sandbox should not have. They count whether or not this host has them.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use std::path::{Path, PathBuf};
+
+use super::{CREDENTIALS, Check, DEVICE, GIT, HOME, Linter, PATH, SECRET_FILE, SOCKET, START_UP};
+use crate::plan::Kind;
+use crate::review::survey::Key;
+
+const SECRETS: &str = "~/.ssh ~/.gnupg ~/.aws ~/.azure ~/.kube ~/.docker/config.json ~/.netrc ~/.npmrc ~/.pypirc \
+    ~/.git-credentials ~/.pgpass ~/.password-store ~/.vault-token ~/.terraform.d/credentials.tfrc.json \
+    ~/.cargo/credentials.toml ~/.cargo/credentials ~/.m2/settings.xml ~/.config/gh ~/.config/gcloud ~/.config/git/credentials \
+    ~/.config/rclone ~/.config/google-chrome ~/.config/chromium ~/.mozilla ~/.local/share/keyrings \
+    ~/.claude/.credentials.json ~/.codex/auth.json ~/.gemini/oauth_creds.json ~/.local/share/opencode/auth.json \
+    ~/.cache/huggingface/token ~/.bash_history ~/.zsh_history /etc/shadow /etc/ssh /etc/ssl/private /run/secrets";
+/// What those directories hold that is no secret.
+const PUBLIC: [&str; 5] = ["known_hosts", "config", "ssh_config", "ssh_known_hosts", ".pub"];
+const SECRET_FILES: [&str; 5] = [".env", ".env.local", ".env.production", "id_rsa", "id_ed25519"];
+const OBEYED: &str = "~/.bashrc ~/.bash_profile ~/.bash_login ~/.bash_logout ~/.bash_aliases ~/.profile ~/.zshrc ~/.zshenv \
+    ~/.zprofile ~/.xinitrc ~/.xprofile ~/.vimrc ~/.vim ~/.emacs.d ~/.tmux.conf ~/.ssh ~/.gitconfig ~/.config/git ~/.config/fish \
+    ~/.config/nvim ~/.config/autostart ~/.config/systemd ~/.config/environment.d ~/.local/share/systemd \
+    ~/.cargo/config.toml ~/.claude/settings.json ~/.codex/config.toml /etc /usr/lib /var/spool/cron";
+const PROGRAMS: &str =
+    "~/bin ~/.local/bin ~/.cargo/bin /usr/bin /usr/sbin /usr/local/bin /usr/local/sbin";
+const SERVICES: &str = "/run/docker.sock /run/podman /run/containerd /run/crio /run/dbus /run/systemd /run/libvirt \
+    /run/snapd.socket /run/user /tmp/.X11-unix /var/lib/lxd /var/lib/incus ~/.docker/run";
+const HARMLESS_DEVICES: [&str; 8] =
+    ["null", "zero", "full", "random", "urandom", "tty", "dri", "nvidia"];
+
+pub(super) fn steers_git(path: &Path) -> bool {
+    path.iter()
+        .skip_while(|name| *name != ".git")
+        .nth(1)
+        .is_some_and(|name| name == "hooks" || name == "config")
+}
+
+impl Linter<'_> {
+    pub(super) fn files(&mut self) {
+        let Self { survey, .. } = *self;
+        let listed = |list: &'static str| {
+            list.split_whitespace().map(|name| {
+                name.strip_prefix("~/").map_or(name.into(), |rest| survey.caller.home.join(rest))
+            })
+        };
+        let home = survey.reach(&survey.caller.home).of_host();
+        if home.read {
+            self.add(
+                &HOME,
+                format!("all of {} can be read", home.path.display()),
+                survey.source(&home, Key::Read),
+            );
+        }
+        let is_secret = |path: &Path| {
+            !PUBLIC.iter().any(|end| path.as_os_str().as_encoded_bytes().ends_with(end.as_bytes()))
+                || path.ends_with(".kube/config")
+        };
+        self.exposed(
+            &CREDENTIALS,
+            listed(SECRETS),
+            Key::Read,
+            "holds credentials, and can be read",
+            is_secret,
+        );
+        self.exposed(
+            &START_UP,
+            listed(OBEYED),
+            Key::Write,
+            "is obeyed outside the sandbox, and can be written",
+            |_| true,
+        );
+        let search_path = survey.caller.search_path();
+        let programs = listed(PROGRAMS)
+            .chain(std::env::split_paths(&search_path).filter(|path| path.is_absolute()));
+        self.exposed(
+            &PATH,
+            programs,
+            Key::Write,
+            "is where programs are looked for, and can be written",
+            |_| true,
+        );
+
+        let bound = fs::read_to_string("/proc/net/unix").unwrap_or_default();
+        let bound =
+            bound.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..])));
+        // One that a rule names for connecting is meant, unless it is a known way to own the host.
+        let is_meant = |path: &PathBuf| {
+            survey.rules_over(path).any(|(place, key, _)| place == path && key == Key::Connect)
+        };
+        let sockets = listed(SERVICES)
+            .chain(std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from))
+            .chain(bound.filter(|path| !is_meant(path)));
+        self.exposed(
+            &SOCKET,
+            sockets,
+            Key::Read,
+            "is where a service of the host listens, and is under a grant",
+            |path| !path.is_file(),
+        );
+        let mut named = survey.rules_paths(&[Key::Write]);
+        named.sort_unstable();
+        for reach in named
+            .into_iter()
+            .filter(|path| steers_git(path))
+            .map(|path| survey.reach_at(path).of_host())
+            .filter(|reach| reach.write)
+        {
+            self.add(
+                &GIT,
+                format!("git obeys {} on the host, and it can be written", reach.path.display()),
+                survey.source(&reach, Key::Write),
+            );
+        }
+        self.each_grant();
+    }
+
+    /// Reports each rule once that reaches one of `paths`, or a part of one.
+    fn exposed(
+        &mut self,
+        check: &Check,
+        paths: impl Iterator<Item = PathBuf>,
+        key: Key,
+        problem: &str,
+        counts: impl Fn(&Path) -> bool,
+    ) {
+        let survey = self.survey;
+        let paths: BTreeSet<_> = paths
+            .filter_map(|path| Some(survey.caller.resolve(&path).ok()?.path.into_os_string()))
+            .collect();
+        let nodes = survey
+            .prepared
+            .plan
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.kind, Kind::Host(_)))
+            .map(|node| &*node.path);
+        let parts = nodes.filter(|path| {
+            path.ancestors().skip(1).any(|above| paths.contains(above.as_os_str())) && counts(path)
+        });
+        let mut places: Vec<_> = paths.iter().map(Path::new).chain(parts).collect();
+        // An example that exists says more.
+        places.sort_by_cached_key(|path| !path.exists());
+        let mut told = BTreeSet::new();
+        for reach in places.into_iter().map(|path| survey.reach_at(path).of_host()) {
+            if if key == Key::Write { reach.write } else { reach.read } {
+                let grant =
+                    survey.rules_over(&reach.path).next().map(|(place, ..)| place.to_owned());
+                if told.insert(grant) {
+                    self.add(
+                        check,
+                        format!("{} {problem}", reach.path.display()),
+                        survey.source(&reach, key),
+                    );
+                }
+            }
+        }
+    }
+
+    fn each_grant(&mut self) {
+        let survey = self.survey;
+        for node in &survey.prepared.plan.nodes {
+            let Kind::Host(host) = node.kind else { continue };
+            let (path, reach) = (&node.path, || survey.reach_at(&node.path));
+            if host.devices {
+                let name = path.strip_prefix("/dev").unwrap_or(path).to_string_lossy();
+                if !HARMLESS_DEVICES.iter().any(|start| {
+                    name == *start || ["dri", "nvidia"].contains(start) && name.starts_with(start)
+                }) {
+                    self.add(
+                        &DEVICE,
+                        format!("the device {} can be opened", path.display()),
+                        survey.source(&reach(), Key::Read),
+                    );
+                }
+                continue;
+            }
+            let is_users = host.directory && !path.starts_with("/usr") && !path.starts_with("/etc");
+            for entry in
+                is_users.then(|| fs::read_dir(path)).into_iter().flatten().flatten().flatten()
+            {
+                let (name, inner) = (entry.file_name(), entry.path());
+                if SECRET_FILES.iter().any(|secret| name == *secret)
+                    && survey.reach(&inner).of_host().read
+                {
+                    self.add(
+                        &SECRET_FILE,
+                        format!("{} can be read", inner.display()),
+                        survey.source(&reach(), Key::Read),
+                    );
+                } else if host.write && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    let hooks = inner.join(".git/hooks");
+                    if hooks.exists() && survey.reach(&hooks).of_host().write {
+                        self.add(
+                            &GIT,
+                            format!(
+                                "{} can be written, as only a grant's own repository is protected",
+                                hooks.display()
+                            ),
+                            survey.source(&reach(), Key::Write),
+                        );
+                    }
+                }
+            }
+        }
+    }
+}

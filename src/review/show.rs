@@ -1,0 +1,242 @@
+//! Writes a composed policy as one file that means the same.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::Source;
+use super::survey::{Key, Variables, name_of, path_rules, set_limits};
+use crate::headless::Lines;
+use crate::policy::{self, Policy, Rule, Variable};
+use crate::text::inert;
+
+/// A policy file in the making, in the order that people write one.
+pub enum Part {
+    /// With a remark for its line.
+    Value(Value, Option<String>),
+    List(Vec<Part>),
+    Object(Vec<(String, Part)>),
+}
+
+impl Part {
+    pub fn object<const N: usize>(members: [(&str, Part); N]) -> Self {
+        let kept = members.into_iter().filter(|(_, part)| !part.is_empty());
+        Self::Object(kept.map(|(key, part)| (key.into(), part)).collect())
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Value(value, _) => value.is_null() || *value == false,
+            Self::List(items) => items.is_empty(),
+            Self::Object(members) => members.is_empty(),
+        }
+    }
+
+    /// One entry a line. Without `remarks` it is plain JSON.
+    pub fn text(&self, remarks: bool) -> String {
+        let mut out = String::new();
+        self.write(0, "", remarks, &mut out);
+        out
+    }
+
+    fn write(&self, depth: usize, comma: &str, remarks: bool, out: &mut String) {
+        let (brackets, inner): (_, Vec<_>) = match self {
+            Self::Value(value, remark) => {
+                let remark = remark
+                    .iter()
+                    .filter(|_| remarks)
+                    .map(|remark| format!(" // {}", inert(remark)));
+                return *out +=
+                    &format!("{}{comma}{}\n", spaced(value), remark.collect::<String>());
+            }
+            Self::List(items) => {
+                (['[', ']'], items.iter().map(|item| (String::new(), item)).collect())
+            }
+            Self::Object(members) => (
+                ['{', '}'],
+                members.iter().map(|(key, part)| (Lines::text(key) + ": ", part)).collect(),
+            ),
+        };
+        out.extend([brackets[0], '\n']);
+        for (index, (label, part)) in inner.iter().enumerate() {
+            *out += &format!("{}{label}", "  ".repeat(depth + 1));
+            part.write(depth + 1, if index + 1 < inner.len() { "," } else { "" }, remarks, out);
+        }
+        *out += &format!("{}{}{comma}\n", "  ".repeat(depth), brackets[1]);
+    }
+}
+
+/// On one line, with what an entry names before the rest.
+fn spaced(value: &Value) -> String {
+    let Value::Object(members) = value else { return Lines::text(value) };
+    let mut members: Vec<_> =
+        members.iter().filter(|(_, member)| !member.is_null() && **member != false).collect();
+    members.sort_by_key(|(key, _)| ["optional", "why"].iter().position(|late| late == key));
+    let members: Vec<_> = members
+        .iter()
+        .map(|(key, member)| format!("{}: {}", Lines::text(key), Lines::text(member)))
+        .collect();
+    format!("{{{}}}", members.join(", "))
+}
+
+impl<T: Into<Value>> From<T> for Part {
+    fn from(value: T) -> Self {
+        Self::Value(value.into(), None)
+    }
+}
+
+fn entry<T>(rule: &Rule<T>, mut members: Value) -> Part {
+    members["why"] = json!(rule.why);
+    Part::Value(members, Source::from(rule).place())
+}
+
+fn list<'a, T: 'a>(
+    rules: impl IntoIterator<Item = &'a Rule<T>>,
+    members: impl Fn(&T) -> Value,
+) -> Part {
+    Part::List(rules.into_iter().map(|rule| entry(rule, members(&rule.value))).collect())
+}
+
+pub fn compose(policy: &Policy) -> Result<Part, policy::Error> {
+    let place = |place: &policy::Place| json!({"path": policy::literal(&place.path), "optional": place.optional});
+    let paths = |wanted| {
+        list(path_rules(policy).filter(|(key, _)| *key == wanted).map(|(_, rule)| rule), place)
+    };
+    let calls = |allows| {
+        list(
+            policy.syscalls.rules.iter().filter(|rule| rule.1 == allows).map(|(rule, _)| rule),
+            |name| json!({"name": name}),
+        )
+    };
+    let execute = match &policy.execute {
+        None => "granted".into(),
+        Some(listed) if listed.is_empty() => "command".into(),
+        Some(_) => paths(Key::Execute),
+    };
+    let digest = policy.digests.first().map(|rule| rule.value.to_string());
+    let command = policy
+        .command
+        .as_ref()
+        .map(|rule| entry(rule, json!({"path": policy::literal(&rule.value), "sha256": digest})));
+
+    // In one file every "set" outranks every "pass", so one that a later layer passes is left out.
+    let (variables, mut set) = (Variables::new(policy), BTreeMap::new());
+    for rule in &policy.env {
+        let is_last = |name: &std::ffi::OsStr| {
+            variables.rule_for(name.as_encoded_bytes()).is_some_and(|last| std::ptr::eq(last, rule))
+        };
+        if let Variable::Set(name, value) = &rule.value
+            && is_last(name)
+        {
+            set.insert(
+                name.to_string_lossy().into(),
+                entry(rule, json!({"value": policy::literal(value.as_ref())})),
+            );
+        }
+    }
+    let passed = policy.env.iter().filter(|rule| matches!(rule.value, Variable::Pass(_)));
+
+    let network = &policy.network;
+    let route = |(name, rule): (&String, &Rule<_>)| {
+        let route = network.route(name, &rule.origin)?;
+        let requests =
+            route.requests.iter().map(|(method, path)| format!("{method} {path}").into());
+        Ok((
+            name.clone(),
+            Part::object([
+                ("origin", route.origin.to_string().into()),
+                ("key_env", route.key_env.clone().into()),
+                ("header", route.header.as_str().into()),
+                ("scheme", route.prefix.trim_end().into()),
+                ("base_url_env", route.base_url_env.clone().into()),
+                ("base_path", route.base_path.clone().into()),
+                ("requests", json!(requests.collect::<Vec<Value>>()).into()),
+            ]),
+        ))
+    };
+    let brokered = network.broker.iter().map(|(name, rule)| {
+        entry(rule, json!({"name": name, "origin": rule.value.as_ref().map(ToString::to_string)}))
+    });
+    let resolved = network
+        .resolve
+        .iter()
+        .map(|(name, rule)| (name.clone(), entry(rule, json!({"value": rule.value}))));
+    Ok(Part::object([
+        ("version", policy::format::VERSION.into()),
+        ("description", policy.description.clone().into()),
+        ("command", command.unwrap_or(Value::Null.into())),
+        (
+            "filesystem",
+            Part::object([
+                ("read", paths(Key::Read)),
+                ("write", paths(Key::Write)),
+                ("connect", paths(Key::Connect)),
+                ("deny", paths(Key::Deny)),
+                ("private", paths(Key::Private)),
+                ("programs", list(&policy.programs, |name| json!({"name": name}))),
+                ("execute", execute),
+            ]),
+        ),
+        (
+            "network",
+            Part::object([
+                ("loopback", network.loopback.into()),
+                ("allow", list(&network.allow, |host| json!({"host": host.to_string()}))),
+                ("resolve", Part::Object(resolved.collect())),
+                ("forward", list(&network.forward, |port| json!({"port": port}))),
+                ("ca", list(&network.certificates, place)),
+                ("broker", Part::List(brokered.collect())),
+                (
+                    "routes",
+                    Part::Object(
+                        network.broker.iter().map(route).collect::<Result<_, policy::Error>>()?,
+                    ),
+                ),
+            ]),
+        ),
+        (
+            "syscalls",
+            Part::object([
+                ("allow", calls(true)),
+                ("deny", calls(false)),
+                (
+                    "oci",
+                    list(
+                        policy.syscalls.profiles.iter().map(|(rule, _)| rule),
+                        |path| json!({"path": policy::literal(path)}),
+                    ),
+                ),
+            ]),
+        ),
+        (
+            "env",
+            Part::object([
+                (
+                    "pass",
+                    list(passed, |variable| json!({"name": name_of(variable).to_string_lossy()})),
+                ),
+                ("set", Part::Object(set.into_iter().collect())),
+            ]),
+        ),
+        (
+            "git",
+            Part::object([
+                ("settings", policy.git.settings.into()),
+                ("worktrees", policy.git.worktrees.into()),
+            ]),
+        ),
+        (
+            "limits",
+            Part::Object(
+                set_limits(policy).into_iter().map(|(key, limit)| (key, limit.into())).collect(),
+            ),
+        ),
+        (
+            "requires",
+            Part::object([(
+                "landlock_abi",
+                policy.landlock_abi.as_ref().map(|rule| rule.value).into(),
+            )]),
+        ),
+    ]))
+}

@@ -1,0 +1,232 @@
+//! A policy with its Plan, for a host that has the paths that the policy needs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::host::Caller;
+use crate::launcher;
+use crate::plan::Kind;
+use crate::policy::address::Pattern;
+use crate::policy::format::Limits;
+use crate::policy::route::Route;
+use crate::policy::{self, Composer, Origin, PathRule, Policy, Rule, Variable};
+use crate::resolve::{self, Error, Prepared, Request};
+
+#[derive(Default, Clone)]
+pub struct Options {
+    /// In place of this host's.
+    pub landlock_abi: Option<u8>,
+    pub command: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Key {
+    Read,
+    Write,
+    Connect,
+    Deny,
+    Private,
+    Execute,
+}
+
+pub struct Survey<'a> {
+    pub caller: &'a Caller,
+    pub policy: &'a Policy,
+    pub prepared: Prepared,
+    /// Why a run would be refused, although the Plan can be read.
+    pub refusal: Option<Error>,
+    /// Paths that a run needs, and this host lacks.
+    pub absent: Vec<&'a PathRule>,
+    pub has_landlock: bool,
+    nodes: HashMap<OsString, usize>,
+    /// By where their paths lead.
+    rules: HashMap<OsString, Vec<(Key, &'a PathRule)>>,
+    hosts: BTreeMap<&'a Pattern, &'a Rule<Pattern>>,
+}
+
+pub fn load(caller: &Caller, name: &Path) -> Result<Policy, policy::Error> {
+    let mut composer = Composer::new(caller);
+    composer.add(name, &Origin::Flag("the policy"))?;
+    let mut policy = composer.finish();
+    // Where a reviewer happens to stand is no fault of the policy's.
+    let lists = [&mut policy.read, &mut policy.write, &mut policy.connect]
+        .into_iter()
+        .chain(&mut policy.execute);
+    lists.flatten().for_each(|rule| rule.value.relative = false);
+    Ok(policy)
+}
+
+pub fn path_rules(policy: &Policy) -> impl Iterator<Item = (Key, &PathRule)> {
+    let lists = [
+        (Key::Read, &policy.read),
+        (Key::Write, &policy.write),
+        (Key::Connect, &policy.connect),
+        (Key::Deny, &policy.deny),
+        (Key::Private, &policy.private),
+    ];
+    let lists =
+        lists.into_iter().chain(policy.execute.as_ref().map(|listed| (Key::Execute, listed)));
+    lists.flat_map(|(key, rules)| rules.iter().map(move |rule| (key, rule)))
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(caller: &'a Caller, policy: &'a Policy, options: &Options) -> Result<Self, Error> {
+        let required = path_rules(policy).filter(|(_, rule)| !rule.value.optional);
+        let mut absent: Vec<_> =
+            required.filter(|(_, rule)| caller.existing(&rule.value.path).is_none()).collect();
+        absent.iter().for_each(|(_, rule)| _ = caller.assume(&rule.value.path));
+
+        let found = launcher::usable_abi().ok();
+        let abi = options.landlock_abi.or(found).unwrap_or(1);
+        let prepare = |lenient| {
+            let command = options.command.iter().map(Into::into).collect();
+            resolve::prepare(
+                caller,
+                policy,
+                Request { command, review: Some(abi), lenient, ..Request::default() },
+            )
+        };
+        let (prepared, refusal) = match prepare(false) {
+            Ok(prepared) => (prepared, None),
+            Err(refusal) => (prepare(true)?, Some(refusal)),
+        };
+        let mut rules: HashMap<_, Vec<_>> = HashMap::new();
+        for (key, rule) in path_rules(policy) {
+            if let Ok(found) = caller.resolve(&rule.value.path) {
+                rules.entry(found.path.into()).or_default().push((key, rule));
+            }
+        }
+        let nodes = prepared
+            .plan
+            .nodes
+            .iter()
+            .enumerate()
+            .map(|(index, node)| (node.path.clone().into(), index))
+            .collect();
+        let hosts = policy.network.allow.iter().rev().map(|rule| (&rule.value, rule)).collect();
+        let has_landlock = options.landlock_abi.or(found).is_some();
+        let mut survey = Self {
+            caller,
+            policy,
+            prepared,
+            refusal,
+            absent: Vec::new(),
+            has_landlock,
+            nodes,
+            rules,
+            hosts,
+        };
+        absent.retain(|(key, rule)| match key {
+            Key::Deny => rule.value.path.parent().is_some_and(|parent| survey.reach(parent).write),
+            Key::Private => false,
+            _ => true,
+        });
+        survey.absent = absent.into_iter().map(|(_, rule)| rule).collect();
+        Ok(survey)
+    }
+
+    pub fn abi(&self) -> u8 {
+        self.prepared.plan.landlock_abi
+    }
+
+    pub(super) fn node(&self, path: &Path) -> Option<&Kind> {
+        Some(&self.prepared.plan.nodes[*self.nodes.get(path.as_os_str())?].kind)
+    }
+
+    /// The rules at `path` and above it, the nearest first. `path` is free of links.
+    pub(super) fn rules_over<'s>(
+        &'s self,
+        path: &'s Path,
+    ) -> impl Iterator<Item = (&'s Path, Key, &'a PathRule)> {
+        let at = |place: &'s Path| {
+            self.rules
+                .get(place.as_os_str())
+                .into_iter()
+                .flatten()
+                .map(move |&(key, rule)| (place, key, rule))
+        };
+        path.ancestors().flat_map(at)
+    }
+
+    /// Where the rules with these keys lead.
+    pub(super) fn rules_paths(&self, keys: &[Key]) -> Vec<&Path> {
+        let wanted =
+            self.rules.iter().filter(|(_, rules)| rules.iter().any(|(key, _)| keys.contains(key)));
+        wanted.map(|(path, _)| Path::new(path)).collect()
+    }
+
+    /// The first rule that allows all that `pattern` does.
+    pub(super) fn host_rule(&self, pattern: &Pattern) -> Option<&'a Rule<Pattern>> {
+        pattern.and_wider().find_map(|entry| self.hosts.get(&entry).copied())
+    }
+
+    /// Each route in use, with the origin that its key goes to.
+    pub(super) fn routes(&self) -> Result<Vec<Rule<(&'a str, Route)>>, policy::Error> {
+        let network = &self.policy.network;
+        let route = |(name, rule): (&'a String, &Rule<Option<_>>)| {
+            let mut route = network.route(name, &rule.origin)?;
+            route.origin = rule.value.clone().unwrap_or(route.origin);
+            Ok(Rule { value: (&**name, route), why: rule.why.clone(), origin: rule.origin.clone() })
+        };
+        network.broker.iter().map(route).collect()
+    }
+
+    /// Those in force, by their keys in a policy.
+    pub(super) fn limits(&self) -> BTreeMap<String, f64> {
+        let mut limits = set_limits(self.policy);
+        let of_network = [
+            ("max_requests", Limits::REQUESTS),
+            ("max_connections", Limits::CONNECTIONS),
+            ("max_body_bytes", Limits::BODY_BYTES),
+        ];
+        for (name, usual) in
+            of_network.into_iter().chain([("max_private_bytes", Limits::PRIVATE_BYTES)])
+        {
+            limits.entry(name.into()).or_insert(usual.into());
+        }
+        limits.into_iter().filter_map(|(name, limit)| Some((name, limit.as_f64()?))).collect()
+    }
+}
+
+pub(super) fn set_limits(policy: &Policy) -> BTreeMap<String, Value> {
+    let Ok(Value::Object(all)) = serde_json::to_value(policy.limits) else {
+        return BTreeMap::new();
+    };
+    all.into_iter().filter(|(_, limit)| !limit.is_null()).collect()
+}
+
+/// The rules on variables, for asking about any name.
+pub(super) struct Variables<'a> {
+    /// The place of the last rule for each name, or prefix and `*`.
+    last: BTreeMap<&'a [u8], usize>,
+    rules: &'a [Rule<Variable>],
+}
+
+impl<'a> Variables<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let last = policy
+            .env
+            .iter()
+            .enumerate()
+            .map(|(index, rule)| (name_of(&rule.value).as_encoded_bytes(), index))
+            .collect();
+        Self { last, rules: &policy.env }
+    }
+
+    /// The rule that decides `name`, for a caller who has that variable.
+    pub fn rule_for(&self, name: &[u8]) -> Option<&'a Rule<Variable>> {
+        let prefixes =
+            (0..=name.len()).filter_map(|end| self.last.get(&*[&name[..end], b"*"].concat()));
+        let passes =
+            prefixes.filter(|&&index| matches!(self.rules[index].value, Variable::Pass(_)));
+        Some(&self.rules[*passes.chain(self.last.get(name)).max()?])
+    }
+}
+
+pub(super) fn name_of(variable: &Variable) -> &OsStr {
+    let (Variable::Pass(name) | Variable::Set(name, _)) = variable;
+    name
+}
