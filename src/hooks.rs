@@ -13,6 +13,11 @@ pub fn without(layer: &str) -> bool {
     setting("SAFE_CLI_TEST_WITHOUT").is_some_and(|value| value == layer)
 }
 
+/// In a test's own user namespace, root's files are nobody's.
+pub fn is_root(uid: u32) -> bool {
+    uid == 0 || uid == 65534 && setting("SAFE_CLI_TEST_ROOT_IS_NOBODY").is_some()
+}
+
 pub fn crash_if_asked() {
     assert!(setting("SAFE_CLI_TEST_CRASH").is_none());
 }

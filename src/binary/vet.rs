@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{Error, unreadable};
 use crate::host::{Caller, Resolved};
-use crate::sys;
+use crate::{hooks, sys};
 
 pub(super) struct Vetter<'a> {
     caller: &'a Caller,
@@ -27,8 +27,9 @@ impl<'a> Vetter<'a> {
         for directory in found.places().flat_map(|place| place.ancestors().skip(1)) {
             let resolved = self.caller.resolve(directory).map_err(unreadable(directory))?;
             // In root's sticky directory, only its owner can replace an entry, and that is vetted.
-            if let Some(about) =
-                resolved.about.filter(|about| about.uid() != 0 || about.mode() & 0o1000 == 0)
+            if let Some(about) = resolved
+                .about
+                .filter(|about| !hooks::is_root(about.uid()) || about.mode() & 0o1000 == 0)
             {
                 self.entry(directory, &about)?;
             }
@@ -37,7 +38,7 @@ impl<'a> Vetter<'a> {
     }
 
     pub fn entry(&self, path: &Path, about: &Metadata) -> Result<(), Error> {
-        let problem = if about.uid() != 0 && about.uid() != self.caller.account.uid {
+        let problem = if !hooks::is_root(about.uid()) && about.uid() != self.caller.account.uid {
             format!(
                 "is owned by uid {}, who could change it; install it as root or as yourself",
                 about.uid()

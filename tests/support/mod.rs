@@ -141,7 +141,8 @@ impl World {
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
             .env("HOME", &self.home)
-            .env("SAFE_CLI", binary());
+            .env("SAFE_CLI", binary())
+            .envs(std::env::vars_os().filter(|(name, _)| name == "SAFE_CLI_TEST_ROOT_IS_NOBODY"));
         command
             .current_dir(&self.project)
             .stdin(Stdio::null())

@@ -21,7 +21,12 @@ const INSIDE: &str = "SAFE_CLI_TEST_NETWORK";
 pub fn again_in_own_network(mounts: &str) -> Option<Command> {
     std::env::var_os(INSIDE).is_none().then(|| {
         let (uid, gid) = (nix::unistd::geteuid(), nix::unistd::getegid());
-        let back = if is_root() { String::new() } else { format!("unshare --map-user={uid} --map-group={gid}") };
+        // Root can make the network for another user, who then sees the host's owners as they are.
+        let back = match std::env::var("SAFE_CLI_TEST_AS") {
+            Ok(id) => format!("setpriv --reuid {id} --regid {id} --clear-groups"),
+            Err(_) if is_root() => String::new(),
+            Err(_) => format!("env SAFE_CLI_TEST_ROOT_IS_NOBODY=1 unshare --map-user={uid} --map-group={gid}"),
+        };
         let line = format!("set -e; /bin/ip link set lo up; echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start; {mounts}\nexec {back} \"$@\"");
         let mut command = Command::new("unshare");
         command.args([if is_root() { "-nm" } else { "-rnm" }, "sh", "-c", &line, "sh"]).arg(std::env::current_exe().unwrap());
