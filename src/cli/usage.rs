@@ -8,7 +8,14 @@ use crate::headless::Format;
 use crate::report::REFUSED;
 
 pub fn report(error: &clap::Error, command: &str) -> u8 {
-    let format = asked("--output-format").unwrap_or_default();
+    let format = [Format::Json, Format::StreamJson]
+        .into_iter()
+        .find(|format| all_asked("--output-format").contains(format))
+        .unwrap_or_default();
+    let command = std::env::args_os()
+        .find_map(|word| ["run", "exec", "policy"].into_iter().find(|name| word == *name))
+        .filter(|_| command.starts_with('-'))
+        .unwrap_or(command);
     if !error.use_stderr() {
         return match format {
             Format::Text if error.print().is_err() => REFUSED,
@@ -44,15 +51,21 @@ pub fn report(error: &clap::Error, command: &str) -> u8 {
 
 /// The first value that the flag was given.
 pub fn asked<T: ValueEnum>(flag: &str) -> Option<T> {
-    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
-    let word = |index: usize| words.get(index)?.to_str();
-    (0..words.len()).find_map(|index| match word(index)?.strip_prefix(flag)? {
-        "" => T::from_str(word(index + 1)?, false).ok(),
-        rest => T::from_str(rest.strip_prefix('=')?, false).ok(),
-    })
+    all_asked(flag).into_iter().next()
 }
 
-fn one_line(error: &clap::Error) -> String {
+fn all_asked<T: ValueEnum>(flag: &str) -> Vec<T> {
+    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
+    let word = |index: usize| words.get(index)?.to_str();
+    (0..words.len())
+        .filter_map(|index| match word(index)?.strip_prefix(flag)? {
+            "" => T::from_str(word(index + 1)?, false).ok(),
+            rest => T::from_str(rest.strip_prefix('=')?, false).ok(),
+        })
+        .collect()
+}
+
+pub fn one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let lines: Vec<_> = lines

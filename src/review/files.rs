@@ -52,13 +52,27 @@ impl Survey<'_> {
     /// Of the file that `path` names on the host.
     pub fn reach(&self, path: &Path) -> Reach {
         // The sandbox's own names lead elsewhere than the host's do.
-        let is_own = ["/proc", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/ptmx"]
+        let of_process: Vec<_> =
+            path.strip_prefix("/proc").iter().flat_map(|rest| rest.iter()).collect();
+        let is_stream = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/ptmx"]
             .iter()
-            .find(|own| path.starts_with(own));
+            .any(|own| path == *own)
+            || path.starts_with("/dev/fd");
         let is_made = matches!(self.node(path), Some(Kind::File(_)));
-        match (is_own, self.caller.resolve(path)) {
-            (Some(&"/proc"), _) => self.reach_at(path),
-            (Some(_), _) => Reach {
+        let from = |start: &Path, rest: &[&std::ffi::OsStr]| {
+            self.reach(&start.join(PathBuf::from_iter(rest)))
+        };
+        match (&of_process[..], self.caller.resolve(path)) {
+            ([_, link, rest @ ..], _) if *link == "root" => from(Path::new("/"), rest),
+            ([_, link, rest @ ..], _) if *link == "cwd" => from(&self.prepared.plan.cwd, rest),
+            ([first, ..], _) => {
+                let reach = self.reach_at(path);
+                Reach {
+                    write: reach.write && (*first == "self" || *first == "thread-self"),
+                    ..reach
+                }
+            }
+            _ if is_stream => Reach {
                 path: path.into(),
                 whose: Whose::Furnished,
                 read: true,
@@ -166,7 +180,10 @@ impl Survey<'_> {
             (Whose::Masked, _) => Source::ours("it shows facts about the whole host"),
             (Whose::Furnished, _) => Source::ours("the sandbox has its own, and not the host's"),
             (Whose::Private, _) => of(&[Key::Private], "it is in a private directory"),
-            (_, Key::Write) if reach.write => of(&[Key::Write], "its worktree is writable"),
+            (_, Key::Write) if reach.write => of(
+                &[Key::Write],
+                "it is a writable worktree's repository, or a FIFO beneath a writable directory",
+            ),
             (_, Key::Write) => match nearest(&[Key::Read, Key::Write]) {
                 Some((Key::Read, read_only)) => read_only,
                 Some(_) => Source::ours("kept read-only, as the host obeys it"),

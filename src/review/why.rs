@@ -98,7 +98,8 @@ impl Survey<'_> {
             {
                 answer.noting("git would obey it, so it is moved aside after the run")
             }
-            Whose::Hosts if !exists && key != Key::Write => {
+            Whose::Hosts if allowed && key == Key::Execute && self.policy.execute.is_some() => answer.noting("its loader and libraries must be allowed too, as they are for a file that is listed"),
+ Whose::Hosts if !exists && key != Key::Write => {
                 answer.noting("it does not exist on this host")
             }
             _ => answer,

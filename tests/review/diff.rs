@@ -50,6 +50,11 @@ fn a_gain_of_each_kind_has_an_example_and_its_reverse_is_none() {
         ),
         (of("env", r#""pass": ["AWS_REGION"]"#), of("env", r#""pass": ["AWS_*"]"#), "AWS_<ANY>"),
         (
+            files(r#""execute": "command""#) + "," + &command(""),
+            files(r#""execute": "command""#),
+            "other than",
+        ),
+        (
             of("limits", r#""timeout_s": 5"#),
             of("limits", r#""timeout_s": 6"#),
             "timeout_s 5, up to 6",
@@ -95,6 +100,41 @@ fn a_key_or_a_name_that_goes_elsewhere_is_a_gain_both_ways() {
             [1, 1]
         );
     }
+}
+
+#[test]
+fn a_key_that_the_broker_no_longer_replaces_is_a_gain() {
+    let w = World::new();
+    let [old, new] = [r#""network": {"broker": ["openai"]},"#, ""]
+        .map(|network| policy(&w, &format!(r#"{network} "env": {{"pass": ["OPENAI_*"]}}"#)));
+    assert!(
+        tool(&w, &format!("diff {old} {new}"))
+            .out
+            .contains("+ environment  read your OPENAI_API_KEY")
+    );
+}
+
+#[test]
+fn a_copy_in_another_checkout_differs_only_by_what_changed() {
+    let w = World::new();
+    for top in ["../base", "."] {
+        w.write(&format!("{top}/ci/p.json"), r#"{"version": 1, "extends": ["./more.json"], "filesystem": {"write": ["${POLICY_DIR}"]}}"#);
+        w.write(&format!("{top}/ci/more.json"), r#"{"version": 1, "extends": ["default"]}"#);
+    }
+    assert_eq!(
+        ["", "--old-is-copy"].map(|flag| tool(
+            &w,
+            &format!("diff {flag} ../base/ci/p.json ci/p.json")
+        )
+        .code),
+        [1, 0]
+    );
+    w.write(
+        "ci/more.json",
+        r#"{"version": 1, "extends": ["default"], "network": {"forward": [80]}}"#,
+    );
+    assert_eq!(tool(&w, "diff --old-is-copy ../base/ci/p.json ci/p.json").code, 1);
+    assert!(tool(&w, "diff ci/p.json ci/p.json").ok().contains("both read"));
 }
 
 #[test]

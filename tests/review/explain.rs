@@ -79,6 +79,8 @@ fn why_names_the_deciding_rule() {
         ("write in/a", 1, ":2: the sources"),
         ("write new/file", 0, ":3"),
         ("read .env", 1, ":3"),
+        ("read /proc/self/root/etc/shadow", 1, "no rule grants it"),
+        ("write /proc/sys/kernel/hostname", 1, "its own"),
         ("read ../outside/secret", 1, "no rule grants it"),
         ("execute /usr/bin/true", 0, ":3"),
         ("execute in/a", 1, "execution is limited"),

@@ -42,6 +42,17 @@ fn a_learned_policy_has_what_was_used_and_not_what_lies_beside_it() {
 }
 
 #[test]
+fn what_is_only_looked_at_is_there_unless_it_is_a_secret() {
+    let w = World::new();
+    ["src/a", "a.txt", ".env"].into_iter().for_each(|name| _ = w.write(name, SECRET));
+    for line in ["cd src", "ls | grep a.txt", "ls -a | xargs stat > /dev/null || true"] {
+        w.write("../learned.json", w.cli("policy learn -- sh -c").arg(line).run().ok());
+        w.sh("--policy ../learned.json", line).ok();
+        w.sh("--policy ../learned.json", "cat .env src/a").denied("");
+    }
+}
+
+#[test]
 fn a_command_that_fails_gives_no_policy() {
     let w = World::new();
     w.cli("policy learn -o learned.json -- false").run().says(1, &["no policy was learned"]);

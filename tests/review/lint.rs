@@ -43,7 +43,7 @@ fn each_fault_is_found_and_its_harmless_neighbour_is_not() {
     };
     let cases = [
         ("home-readable", 1, files(r#""read": ["~"]"#), files(r#""read": ["~/notes"]"#)),
-        ("home-readable", 1, files(r#""write": ["/"]"#), files(r#""read": ["/"], "deny": ["~"]"#)),
+        ("home-readable", 1, files(r#""write": ["/"]"#), files(r#""read": ["/opt"]"#)),
         (
             "credentials-readable",
             1,
@@ -61,6 +61,24 @@ fn each_fault_is_found_and_its_harmless_neighbour_is_not() {
             0,
             files(r#""read": ["@/app"]"#),
             files(r#""read": ["@/app"], "deny": ["@/app/.env"]"#),
+        ),
+        (
+            "home-readable",
+            1,
+            files(r#""read": ["/home"]"#),
+            files(r#""read": ["/home/someone/site"]"#),
+        ),
+        (
+            "credentials-readable",
+            1,
+            files(r#""read": ["/home/someone/.aws"]"#),
+            files(r#""read": ["/home/someone/site"]"#),
+        ),
+        (
+            "host-socket",
+            1,
+            r#""network": {"forward": [2375]}"#.into(),
+            r#""network": {"forward": [5432]}"#.into(),
         ),
         (
             "startup-writable",

@@ -90,7 +90,13 @@ enum Which {
         fail_on: Severity,
     },
     /// Say what NEW allows that OLD does not
-    Diff { old: PathBuf, new: PathBuf },
+    Diff {
+        old: PathBuf,
+        new: PathBuf,
+        /// OLD is in another checkout: take what it grants by ${POLICY_DIR} as beside NEW
+        #[arg(long)]
+        old_is_copy: bool,
+    },
     /// Start the sandbox, and check each claim from inside
     Verify { policy: PathBuf },
     /// Print the seccomp filter
@@ -189,8 +195,12 @@ impl Tool {
                     passes,
                 )
             }
-            Which::Diff { old, new } => {
-                let diff = diff::compare(caller, [load(&old)?, load(&new)?])?;
+            Which::Diff { old, new, old_is_copy } => {
+                let directory =
+                    |file: &Path| Some(caller.existing(file)?.path.parent()?.to_owned());
+                let moved =
+                    directory(&old).zip(directory(&new)).filter(|_| old_is_copy).map(Into::into);
+                let diff = diff::compare(caller, [load(&old)?, load(&new)?], moved)?;
                 print(json, &diff, || words::diff(&diff), diff.gained.is_empty())
             }
             Which::Verify { policy } => {

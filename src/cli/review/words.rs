@@ -54,7 +54,11 @@ pub fn diff(diff: &Diff) -> String {
         diff.lost.iter().map(|change| line('-', change)),
         diff.gained.iter().map(|change| line('+', change)),
     );
-    page(lost.chain(gained).chain([verdict]))
+    let shared = diff
+        .shared
+        .iter()
+        .map(|file| format!("both read {file}, so a change to that file does not show"));
+    page(lost.chain(gained).chain(shared).chain([verdict]))
 }
 
 pub fn verification(Verification { ok, checks, not_checked }: &Verification) -> String {

@@ -7,6 +7,7 @@ mod network;
 pub(super) use calls::{call_text, witness};
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -28,6 +29,8 @@ pub struct Change {
 pub struct Diff {
     pub gained: Vec<Change>,
     pub lost: Vec<Change>,
+    /// Files that both read, so that a change to one of them does not show.
+    pub shared: BTreeSet<String>,
 }
 
 /// What `new` allows and `old` does not.
@@ -37,19 +40,60 @@ struct Gains<'a> {
     found: Vec<Change>,
 }
 
-pub fn compare(caller: &Caller, mut policies: [Policy; 2]) -> Result<Diff, Error> {
+/// `moved` says that the old one is a copy, in that directory, of a policy in this one.
+pub fn compare(
+    caller: &Caller,
+    mut policies: [Policy; 2],
+    moved: Option<[PathBuf; 2]>,
+) -> Result<Diff, Error> {
+    let real = |file: &PathBuf| caller.existing(file).map(|found| found.path);
+    let read_by_old: BTreeSet<_> = policies[0].files.iter().skip(1).filter_map(real).collect();
+    let shared = policies[1]
+        .files
+        .iter()
+        .filter_map(real)
+        .filter(|file| read_by_old.contains(file))
+        .map(|file| file.to_string_lossy().into())
+        .collect();
+    moved.iter().for_each(|[from, to]| relocate(&mut policies[0], from, to));
     for policy in &mut policies {
-        // Each file is read-only only under itself, which is no difference of meaning.
-        policy.files.clear();
+        // The file itself is read-only only under itself, which is no difference of meaning.
+        policy.files.drain(..usize::from(!policy.files.is_empty()));
         path_rules(policy).for_each(|(_, rule)| _ = caller.assume(&rule.value.path));
     }
     // Older kernels differ only in what the filter lets through, and that is compared for both.
-    let options = Options { landlock_abi: Some(SOCKET_ABI), command: None };
+    // Whatever command one of them names, the other could run too, unless it names its own.
+    let named =
+        policies.iter().find_map(|policy| policy.command.as_ref()).map(|only| only.value.clone());
+    let options = |policy: &Policy| Options {
+        landlock_abi: Some(SOCKET_ABI),
+        command: named.clone().filter(|_| policy.command.is_none()),
+    };
     let [old, new] = [
-        Survey::new(caller, &policies[0], &options)?,
-        Survey::new(caller, &policies[1], &options)?,
+        Survey::new(caller, &policies[0], &options(&policies[0]))?,
+        Survey::new(caller, &policies[1], &options(&policies[1]))?,
     ];
-    Ok(Diff { gained: gains(&old, &new)?, lost: gains(&new, &old)? })
+    Ok(Diff { gained: gains(&old, &new)?, lost: gains(&new, &old)?, shared })
+}
+
+/// Takes the paths that `copy` names from the directory `from` as being from `to`.
+fn relocate(copy: &mut Policy, from: &Path, to: &Path) {
+    let Policy { read, write, connect, deny, private, execute, network, command, files, .. } = copy;
+    let lists =
+        [read, write, connect, deny, private, &mut network.certificates].into_iter().chain(execute);
+    let paths = lists
+        .flatten()
+        .map(|rule| &mut rule.value.path)
+        .chain(command.iter_mut().map(|only| &mut only.value));
+    paths.for_each(|path| {
+        *path = path.strip_prefix(from).map_or(path.clone(), |rest| to.join(rest))
+    });
+    files.iter_mut().for_each(|file| {
+        *file = std::path::absolute(&file)
+            .ok()
+            .and_then(|file| Some(to.join(file.strip_prefix(from).ok()?)))
+            .unwrap_or(file.clone())
+    });
 }
 
 fn gains(old: &Survey, new: &Survey) -> Result<Vec<Change>, Error> {
@@ -58,7 +102,7 @@ fn gains(old: &Survey, new: &Survey) -> Result<Vec<Change>, Error> {
     gains.command();
     gains.network()?;
     gains.calls();
-    gains.variables();
+    gains.variables()?;
     gains.limits();
     Ok(gains.found)
 }
@@ -104,7 +148,8 @@ impl Gains<'_> {
         }
     }
 
-    fn variables(&mut self) {
+    fn variables(&mut self) -> Result<(), Error> {
+        let [had_ours, has_ours] = [replaced(self.old)?, replaced(self.new)?];
         let (old, new) = (Variables::new(self.old.policy), Variables::new(self.new.policy));
         // One name that no rule has stands for all under a prefix.
         let named = self
@@ -119,10 +164,13 @@ impl Gains<'_> {
                 name.strip_suffix(b"*").map_or(name.into(), |prefix| [prefix, b"<ANY>"].concat())
             })
             .collect();
-        for name in names {
-            let Some(rule) = new.rule_for(&name) else { continue };
-            let shown = String::from_utf8_lossy(&name);
-            match (old.rule_for(&name).map(|rule| &rule.value), &rule.value) {
+        for name in names.union(&had_ours).filter(|name| !has_ours.contains(*name)) {
+            let Some(rule) = new.rule_for(name) else { continue };
+            let shown = String::from_utf8_lossy(name);
+            match (
+                old.rule_for(name).filter(|_| !had_ours.contains(name)).map(|rule| &rule.value),
+                &rule.value,
+            ) {
                 (Some(Variable::Pass(_)), Variable::Pass(_)) => {}
                 (Some(Variable::Set(_, had)), Variable::Set(_, has)) if had == has => {}
                 (_, Variable::Pass(_)) => {
@@ -133,6 +181,7 @@ impl Gains<'_> {
                 }
             }
         }
+        Ok(())
     }
 
     fn limits(&mut self) {
@@ -155,6 +204,22 @@ impl Gains<'_> {
             self.add("limits", format!("run under Landlock ABI {has}"), Source::default());
         }
     }
+}
+
+/// The variables that lead to the proxy or the broker, whatever a rule says of them.
+fn replaced(survey: &Survey) -> Result<BTreeSet<Vec<u8>>, Error> {
+    let of_proxy = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY"]
+        .into_iter()
+        .filter(|_| !survey.policy.network.allow.is_empty());
+    let of_routes = survey
+        .routes()?
+        .into_iter()
+        .flat_map(|rule| [rule.value.1.key_env, rule.value.1.base_url_env]);
+    Ok(of_proxy
+        .flat_map(|name| [name.into(), name.to_lowercase()])
+        .chain(of_routes)
+        .map(String::into_bytes)
+        .collect())
 }
 
 fn least_abi(survey: &Survey) -> u8 {

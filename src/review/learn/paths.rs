@@ -9,6 +9,7 @@ use crate::host::Caller;
 use crate::observe::{Access, Used};
 use crate::review::Survey;
 use crate::review::files::Whose;
+use crate::review::lint::is_usual_secret;
 
 /// Runtimes read these if they can, and do without them.
 const NOISE: [&str; 9] = [
@@ -26,6 +27,7 @@ const NOISE: [&str; 9] = [
 const GIT_SETTINGS: [&str; 2] = [".gitconfig", ".config/git"];
 /// Which of their files a run uses changes from run to run.
 const WHOLE: [&str; 2] = [".git", "node_modules"];
+const MOSTLY: &str = "most of it was read";
 /// In one directory. A list that is longer is read by nobody.
 const MAX_DENIES: usize = 50;
 
@@ -74,7 +76,7 @@ impl Needs {
             .chain(reshaped.iter().map(|path| &**path))
             .flat_map(Path::ancestors)
             .map(PathBuf::from);
-        let sorter = Sorter { caller, touched: touched.collect(), ignored };
+        let mut sorter = Sorter { caller, touched: touched.collect(), ignored };
 
         let is_made = |path: &Path| path.ancestors().any(|above| reshaped.contains(above));
         let parents = reshaped
@@ -98,7 +100,7 @@ impl Needs {
             } else if sorter.stays_private(path, given) {
                 needs.notes.extend(caller.is_home_or_above(path).then(|| {
                     format!(
-                        "what it made in {} will vanish, as that cannot be granted",
+                        "it made or replaced a file in {}, which cannot be granted; the file will be absent at first, and vanish",
                         path.display()
                     )
                 }));
@@ -113,16 +115,34 @@ impl Needs {
                 && !is_under(&needs.write, path)
                 && !matches!(given.reach_at(path), reach if reach.read && reach.whose != Whose::Private)
         };
-        let is_read = |(path, found, _): &&(&PathBuf, crate::host::Resolved, _)| {
-            found.about.is_some() && (!found.is_dir() || used.opened.contains(*path))
-        };
-        let read: BTreeSet<_> = found
+        let opened: BTreeSet<_> = found
             .iter()
-            .filter(is_read)
+            .filter(|(path, _, how)| used.opened.contains(*path) || how.contains(&Access::Execute))
             .map(|(_, found, _)| whole(&found.path))
-            .filter(|path| is_lacking(path))
             .collect();
+        let mut read = BTreeSet::new();
+        for (path, is_directory) in found
+            .iter()
+            .filter(|(_, found, _)| found.about.is_some())
+            .map(|(_, found, _)| (whole(&found.path), found.is_dir()))
+        {
+            let is_there_anyway =
+                is_directory && (given.node(path).is_some() || path.parent().is_none());
+            if !is_lacking(path) || !opened.contains(path) && is_there_anyway {
+                continue;
+            } else if !opened.contains(path) && is_usual_secret(&caller.home, path) {
+                needs.notes.push(format!("{} was only looked at, and is left out", path.display()));
+                sorter.touched.remove(path);
+            } else {
+                read.insert(path);
+            }
+        }
         for (path, why) in sorter.cover(Path::new("/"), &read.into_iter().collect::<Vec<_>>()) {
+            let why = if opened.contains(&*path) || why == MOSTLY {
+                why
+            } else {
+                "it was looked at, and never opened"
+            };
             needs.deny_unused(&sorter, &path);
             needs.read.insert(path, why);
         }
@@ -208,16 +228,15 @@ impl Sorter<'_> {
         let groups =
             paths[usize::from(is_named)..].chunk_by(|one, other| child(one) == child(other));
         let parts: Vec<_> = groups.flat_map(|group| self.cover(&child(group[0]), group)).collect();
-        // A directory is there once something in it is, and so is the working directory.
-        let is_only_listed =
-            is_named && parts.is_empty() && self.caller.cwd.as_deref() != Some(place);
+        // A directory is there once something in it is.
+        let is_only_listed = is_named && parts.is_empty();
         let may_be_whole = depth > 2
             && !self.caller.is_home_or_above(place)
             && (is_only_listed || parts.len() > 3);
         match may_be_whole.then(|| self.unused(place)).flatten() {
             Some(_) if is_only_listed => vec![(place.into(), "it was listed")],
             Some(unused) if 2 * unused.len() + 1 < parts.len() => {
-                vec![(place.into(), "most of it was read")]
+                vec![(place.into(), MOSTLY)]
             }
             _ => parts,
         }

@@ -21,13 +21,36 @@ const SECRET_FILES: [&str; 5] = [".env", ".env.local", ".env.production", "id_rs
 const OBEYED: &str = "~/.bashrc ~/.bash_profile ~/.bash_login ~/.bash_logout ~/.bash_aliases ~/.profile ~/.zshrc ~/.zshenv \
     ~/.zprofile ~/.xinitrc ~/.xprofile ~/.vimrc ~/.vim ~/.emacs.d ~/.tmux.conf ~/.ssh ~/.gitconfig ~/.config/git ~/.config/fish \
     ~/.config/nvim ~/.config/autostart ~/.config/systemd ~/.config/environment.d ~/.local/share/systemd \
-    ~/.cargo/config.toml ~/.claude/settings.json ~/.codex/config.toml /etc /usr/lib /var/spool/cron";
+    ~/.cargo/config.toml ~/.cargo/env ~/.rustup ~/.nvm ~/.pyenv ~/.oh-my-zsh ~/.local/lib ~/.claude/settings.json \
+    ~/.codex/config.toml /boot /etc /sys /usr/lib /usr/local/lib /var/spool/cron";
 const PROGRAMS: &str =
     "~/bin ~/.local/bin ~/.cargo/bin /usr/bin /usr/sbin /usr/local/bin /usr/local/sbin";
 const SERVICES: &str = "/run/docker.sock /run/podman /run/containerd /run/crio /run/dbus /run/systemd /run/libvirt \
     /run/snapd.socket /run/user /tmp/.X11-unix /var/lib/lxd /var/lib/incus ~/.docker/run";
 const HARMLESS_DEVICES: [&str; 8] =
     ["null", "zero", "full", "random", "urandom", "tty", "dri", "nvidia"];
+
+/// Whether `path` is one of the usual secrets, or in one.
+pub(in crate::review) fn is_usual_secret(home: &Path, path: &Path) -> bool {
+    let mut places =
+        SECRETS.split_whitespace().map(|name| home.join(name.strip_prefix("~/").unwrap_or(name)));
+    SECRET_FILES.iter().any(|name| path.ends_with(name))
+        || places.any(|place| path.starts_with(place))
+}
+
+/// The hooks of the repositories in `directory`, to this depth.
+fn hooks_in(directory: &Path, depth: usize) -> Vec<PathBuf> {
+    let entries =
+        (depth > 0).then(|| fs::read_dir(directory)).into_iter().flatten().flatten().flatten();
+    let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).flat_map(
+        |entry| match entry.file_name().to_str() {
+            Some(".git") => vec![entry.path().join("hooks")],
+            Some("node_modules" | "target") => Vec::new(),
+            _ => hooks_in(&entry.path(), depth - 1),
+        },
+    );
+    inner.collect()
+}
 
 pub(super) fn steers_git(path: &Path) -> bool {
     path.iter()
@@ -39,13 +62,25 @@ pub(super) fn steers_git(path: &Path) -> bool {
 impl Linter<'_> {
     pub(super) fn files(&mut self) {
         let Self { survey, .. } = *self;
+        // The policy may be for a user other than the one who lints it.
+        let granted = survey.rules_paths(&[Key::Read, Key::Write]);
+        let named = granted.into_iter().filter_map(|path| {
+            path.ancestors().find(|above| above.parent() == Some(Path::new("/home")))
+        });
+        let homes: BTreeSet<_> = named
+            .chain([&*survey.caller.home, Path::new("/root"), Path::new("/home/anyone")])
+            .collect();
+        let homes = &homes;
         let listed = |list: &'static str| {
-            list.split_whitespace().map(|name| {
-                name.strip_prefix("~/").map_or(name.into(), |rest| survey.caller.home.join(rest))
+            list.split_whitespace().flat_map(move |name| {
+                homes.iter().map(move |home| home.join(name.strip_prefix("~/").unwrap_or(name)))
             })
         };
-        let home = survey.reach(&survey.caller.home).of_host();
-        if home.read {
+        let mut reaches = [&*survey.caller.home]
+            .into_iter()
+            .chain(homes.iter().copied())
+            .map(|home| survey.reach(home).of_host());
+        if let Some(home) = reaches.find(|home| home.read) {
             self.add(
                 &HOME,
                 format!("all of {} can be read", home.path.display()),
@@ -188,19 +223,18 @@ impl Linter<'_> {
                         format!("{} can be read", inner.display()),
                         survey.source(&reach(), Key::Read),
                     );
-                } else if host.write && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    let hooks = inner.join(".git/hooks");
-                    if hooks.exists() && survey.reach(&hooks).of_host().write {
-                        self.add(
-                            &GIT,
-                            format!(
-                                "{} can be written, as only a grant's own repository is protected",
-                                hooks.display()
-                            ),
-                            survey.source(&reach(), Key::Write),
-                        );
-                    }
                 }
+            }
+            let hooks = hooks_in(path, if host.write && is_users { 4 } else { 0 });
+            if let Some(open) =
+                hooks.iter().find(|hooks| hooks.exists() && survey.reach(hooks).of_host().write)
+            {
+                let problem = "can be written, as only a grant's own repository is protected";
+                self.add(
+                    &GIT,
+                    format!("{} {problem}", open.display()),
+                    survey.source(&reach(), Key::Write),
+                );
             }
         }
     }

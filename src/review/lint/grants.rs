@@ -1,6 +1,8 @@
 //! Hosts, variables and system calls that a sandbox should not have.
 
-use super::{BROAD_HOST, Linter, PRIVATE_HOST, SECRET_VARIABLE, SYSCALL, WILDCARD};
+use super::{
+    BROAD_HOST, CONSTANT, FORWARD, Linter, PRIVATE_HOST, SECRET_VARIABLE, SOCKET, SYSCALL, WILDCARD,
+};
 use crate::egress;
 use crate::policy::Variable;
 use crate::policy::address::Host;
@@ -11,7 +13,8 @@ use crate::review::survey::name_of;
 const OPEN_TO_ALL: &str = "amazonaws.com appspot.com azurewebsites.net cloudfront.net cloudfunctions.net fly.dev github.io \
     githubusercontent.com gitlab.io googleapis.com googleusercontent.com herokuapp.com netlify.app ngrok.io ngrok-free.app \
     nip.io onrender.com pages.dev run.app sslip.io trycloudflare.com vercel.app web.app windows.net workers.dev";
-const SECRET_WORDS: [&str; 11] = [
+const SECRET_WORDS: [&str; 12] = [
+    "PAT",
     "APIKEY",
     "AUTH",
     "COOKIE",
@@ -25,7 +28,7 @@ const SECRET_WORDS: [&str; 11] = [
     "TOKEN",
 ];
 const SECRET_NAMES: &str = "ANTHROPIC_API_KEY AWS_SECRET_ACCESS_KEY AZURE_CLIENT_SECRET CARGO_REGISTRY_TOKEN CI_JOB_TOKEN DATABASE_URL \
-    GEMINI_API_KEY GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN GOOGLE_API_KEY HF_TOKEN NPM_TOKEN OPENAI_API_KEY PGPASSWORD VAULT_TOKEN";
+    GEMINI_API_KEY GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN GOOGLE_API_KEY HF_TOKEN MYSQL_PWD NPM_TOKEN OPENAI_API_KEY PGPASSWORD VAULT_TOKEN";
 const DANGERS: [(&str, &str); 6] = [
     (
         "ptrace process_vm_readv process_vm_writev pidfd_getfd",
@@ -74,6 +77,17 @@ impl Linter<'_> {
             );
         }
 
+        for rule in &policy.network.forward {
+            match rule.value.get() {
+                port @ (22 | 2375 | 2376 | 6443 | 10250) => self.add(
+                    &SOCKET,
+                    format!("port {port} is usually a way to run commands on the host"),
+                    rule,
+                ),
+                port => self.add(&FORWARD, format!("the host's port {port} can be reached"), rule),
+            }
+        }
+
         let routes = self.survey.routes().unwrap_or_default();
         let is_placeholder = |name: &str| routes.iter().any(|route| route.value.1.key_env == name);
         for rule in &policy.env {
@@ -87,7 +101,15 @@ impl Linter<'_> {
                 name.to_uppercase().split(['_', '*']).any(|word| SECRET_WORDS.contains(&word))
                     && !is_placeholder(&name);
             if let Some(secret) = known.or(sounds_secret.then_some(&name)) {
-                self.add(&SECRET_VARIABLE, format!("the command gets {secret}"), rule);
+                match &rule.value {
+                    Variable::Pass(_) => {
+                        self.add(&SECRET_VARIABLE, format!("the command gets your {secret}"), rule)
+                    }
+                    Variable::Set(_, value) if value.is_empty() => {}
+                    Variable::Set(..) => {
+                        self.add(&CONSTANT, format!("{secret} sounds like a secret"), rule)
+                    }
+                }
             }
         }
 

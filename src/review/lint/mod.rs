@@ -5,6 +5,7 @@ mod grants;
 mod sarif;
 mod tidiness;
 
+pub(super) use files::is_usual_secret;
 pub use sarif::sarif;
 
 use serde::Serialize;
@@ -56,6 +57,8 @@ checks! {
     WILDCARD "wildcard-host" Note "list the hosts, if they are few";
     PRIVATE_HOST "private-address" Warning "check that the service there trusts no one for being local";
     SECRET_VARIABLE "secret-in-environment" Error "broker the key, so that the command never has it";
+    CONSTANT "constant-secret" Warning "keep secrets out of policy files";
+    FORWARD "forwarded-port" Note "check that the service there trusts no one for being local";
     SYSCALL "dangerous-syscall" Error "drop it, or deny it by name";
     PIN "pin-writable" Error "install the command where the sandbox cannot write";
     REFUSED "refused" Error "do as the message says";
