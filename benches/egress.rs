@@ -31,7 +31,7 @@ fn main() {
     {
         return act_as_client(work, port);
     }
-    match net::again_in_own_network("") {
+    match net::again_in_own_network(&[], "") {
         Some(mut again) => run(again.args(args)),
         None => common::run_sections(&[("tunnel", tunnel), ("events", events), ("crowd", crowd)]),
     }

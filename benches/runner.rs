@@ -22,7 +22,7 @@ const KEY: &str = "sk-made-up";
 const BASE_URL: &str = "http://127.0.0.1:8080";
 
 fn main() {
-    let Some(mut again) = net::again_in_own_network("") else {
+    let Some(mut again) = net::again_in_own_network(&[], "") else {
         return common::run_sections(&[("calls", calls), ("text", text)]);
     };
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);

@@ -2,11 +2,13 @@
 //!
 //! Data moves one way: [`policy`] composes files and flags into a Policy, [`resolve`] turns that
 //! into a [`plan::Plan`] for this host, and [`launcher`] enforces the Plan.
-//! [`runner`] calls agent CLIs on top of that. It and the `safe-cli` command are the supported
-//! interfaces.
+//! On top of that, [`backend`] runs any command and [`runner`] calls agent CLIs. Those two and the
+//! `safe-cli` command are the supported interfaces.
 
+pub mod backend;
 pub mod binary;
 pub mod cli;
+mod container;
 pub mod doctor;
 pub mod egress;
 pub mod headless;

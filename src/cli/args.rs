@@ -231,6 +231,11 @@ impl Exec {
         Ok(policy)
     }
 
+    /// Whether it has an option that a program cannot use over its socket.
+    pub fn is_for_a_shell(&self) -> bool {
+        self.report.is_some() || self.output_format != Format::Text || !self.keep_fd.is_empty()
+    }
+
     fn add_network(&self, network: &mut Network) -> Result<(), policy::Error> {
         for host in &self.allow_host {
             network.allow_host(Origin::Flag("--allow-host").rule(host.clone()))?;

@@ -34,8 +34,13 @@ struct Run {
     patient: bool,
 }
 
-/// `sandbox` is one that was begun early.
-pub fn run(args: Exec, sandbox: Option<Result<Sandbox, launcher::Error>>) -> u8 {
+/// `sandbox` is one that was begun early. A `program` gets the report, and is told nothing else.
+pub fn run(
+    args: Exec,
+    sandbox: Option<Result<Sandbox, launcher::Error>>,
+    program: Option<Destination>,
+) -> u8 {
+    let is_quiet = program.is_some();
     let (started, caller) = (Instant::now(), Caller::current());
     let mut run = Run {
         capture: Some(args.output_format)
@@ -44,7 +49,7 @@ pub fn run(args: Exec, sandbox: Option<Result<Sandbox, launcher::Error>>) -> u8 
         args,
         caller,
         started,
-        destination: None,
+        destination: program,
         notes: Vec::new(),
         outcome: None,
         patient: true,
@@ -63,11 +68,13 @@ pub fn run(args: Exec, sandbox: Option<Result<Sandbox, launcher::Error>>) -> u8 
     let written = run
         .destination
         .take()
-        .map_or(Ok(()), |destination| destination.write(&report, run.patient));
+        .map_or(Ok(()), |destination| destination.write(&report, run.patient || is_quiet));
     let failure = written.err().map(|error| run.unwritable(&error)).or(lost);
     let status = failure.as_ref().map_or(report.exit_code, |Refusal(status, _)| *status);
     run.notes.extend(failure.map(|Refusal(_, reason)| reason));
-    say_all(&run.notes, run.patient);
+    if !is_quiet {
+        say_all(&run.notes, run.patient);
+    }
 
     // A shell leaves its loop or script only if Ctrl-C killed the program. It still reports 130.
     if run.outcome.is_some_and(|outcome| outcome.interrupted) && getsid(None) != Ok(getpid()) {
@@ -92,7 +99,7 @@ impl Run {
             let policy = policy.as_ref().map_err(|error| Refusal(REFUSED, error.to_string()))?;
             resolve::check_output(caller, policy, Origin::Flag("--report"), directory)?;
         }
-        self.destination = destination;
+        self.destination = destination.or(self.destination.take());
         settings?;
         let failed = |error| {
             Refusal(REFUSED, format!("capturing the output failed: {}", host::describe(&error)))

@@ -11,17 +11,25 @@ mod refusal;
 mod review;
 mod run;
 mod schema;
+mod serve;
 mod smoke;
 mod usage;
 
 use clap::Parser;
 
 use self::args::{Cli, Command};
+use crate::backend::request;
+use crate::container;
 use crate::headless::Format;
-use crate::launcher::Sandbox;
+use crate::launcher::{Sandbox, guest};
 use crate::report::REFUSED;
 use crate::review::verify;
 use crate::runner::worker;
+
+/// For the man pages and the shell completions.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
 
 /// Returns the exit status.
 pub fn main() -> u8 {
@@ -30,10 +38,16 @@ pub fn main() -> u8 {
     }
     let mut words = std::env::args_os().skip(1);
     let first = words.next().unwrap_or_default();
-    if first == worker::WORKER {
-        return worker::main(words);
-    } else if first == verify::PROBE {
-        return verify::probe();
+    // The subcommands by which safe-cli starts itself, or a library does.
+    match first.to_str() {
+        Some(request::SUBCOMMAND) => return serve::run(words.next()),
+        Some(worker::WORKER) => return worker::main(words),
+        Some(worker::TRIAL) => return worker::trial(words.next().unwrap_or_default()),
+        Some(container::GUEST) => {
+            return guest::run(words.next().unwrap_or_default().as_ref()).is_err().into();
+        }
+        Some(verify::PROBE) => return verify::probe(),
+        _ => {}
     }
     // Started before anything else, so that the namespaces are ready when the Plan is.
     let is_early = first == "exec"
@@ -44,7 +58,7 @@ pub fn main() -> u8 {
         Err(error) => return usage::report(&error, &first.to_string_lossy()),
     };
     match cli.command {
-        Command::Exec(args) => exec::run(*args, sandbox),
+        Command::Exec(args) => exec::run(*args, sandbox, None),
         Command::Run(args) => run::run(*args),
         Command::Pin(args) => pin::run(&args),
         Command::Doctor { json } => doctor::run(json),

@@ -33,20 +33,44 @@ pub(super) fn run(ids: (Uid, Gid), cores: Cores, mut streams: Inside, channel: C
     let result = prepare(ids, &streams).and_then(|prepared| {
         let Some((Message::Run(plan), _)) = channel.receive() else { return Ok(None) };
         let command = commit(&plan, prepared, cores, &mut streams, &channel)?;
-        // The command has started, so a failure now is its death and no refusal.
-        Ok(serve(command, &channel, &mut terminal_changed)
-            .unwrap_or(Some(ExitStatus::from_raw(libc::SIGKILL))))
+        Ok(attend(command, &channel, &mut terminal_changed))
     });
+    let is_abandoned = matches!(result, Ok(None));
+    conclude(result, &channel, || streams.settle_input());
+    if is_abandoned && terminal_changed {
+        streams.restore_terminal();
+    }
+}
+
+/// The command has started, so a failure now is its death and no refusal.
+pub(super) fn attend(
+    command: Pid,
+    channel: &Channel,
+    terminal_changed: &mut bool,
+) -> Option<ExitStatus> {
+    serve(command, channel, terminal_changed).unwrap_or(Some(ExitStatus::from_raw(libc::SIGKILL)))
+}
+
+/// Kills what is left, and tells the supervisor if there still is one.
+pub(super) fn conclude(
+    result: Result<Option<ExitStatus>, Error>,
+    channel: &Channel,
+    settle: impl FnOnce(),
+) {
     kill_all();
     match result {
         Ok(Some(status)) => {
-            streams.settle_input();
+            settle();
             channel.send(Message::Ended { status: status.into_raw(), usage: usage() });
         }
-        Ok(None) if terminal_changed => streams.restore_terminal(),
         Ok(None) => {}
         Err(error) => channel.send(Message::Failed(error)),
     }
+}
+
+pub(super) fn settle_signals() -> Result<(), Error> {
+    (1..=64).filter(|&signal| signal != libc::SIGPIPE).for_each(sys::reset_signal);
+    (Signal::SIGCHLD | Signal::SIGTTOU).thread_block().during(Layer::Process, "blocking signals")
 }
 
 struct Prepared {
@@ -62,10 +86,8 @@ fn prepare(ids: (Uid, Gid), streams: &Inside) -> Result<Prepared, Error> {
     if !streams.has_terminal() {
         prctl::set_pdeathsig(Signal::SIGKILL).during(Layer::Process, "following the supervisor")?;
     }
-    (Signal::SIGCHLD | Signal::SIGTTOU)
-        .thread_block()
-        .and(setsid())
-        .during(Layer::Process, "starting a session")?;
+    settle_signals()?;
+    setsid().during(Layer::Process, "starting a session")?;
     map_user(ids)?;
     let others = CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWIPC
@@ -74,7 +96,6 @@ fn prepare(ids: (Uid, Gid), streams: &Inside) -> Result<Prepared, Error> {
     unshare(others).during(Layer::Namespaces, "creating the namespaces")?;
     sethostname(HOSTNAME).during(Layer::Capabilities, "setting the host name")?;
 
-    (1..=64).filter(|&signal| signal != libc::SIGPIPE).for_each(sys::reset_signal);
     sys::drop_bounding_set()
         .and_then(|()| prctl::set_no_new_privs())
         .during(Layer::Capabilities, "bounding privileges")?;

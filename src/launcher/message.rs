@@ -47,7 +47,11 @@ pub(super) struct Channel {
 impl Channel {
     pub fn pair() -> std::io::Result<[Self; 2]> {
         let sockets: [_; 2] = UnixStream::pair()?.into();
-        Ok(sockets.map(|socket| Self { socket, sending: Mutex::new(()) }))
+        Ok(sockets.map(Self::over))
+    }
+
+    pub fn over(socket: UnixStream) -> Self {
+        Self { socket, sending: Mutex::new(()) }
     }
 
     pub fn send(&self, message: Message) {

@@ -8,6 +8,7 @@ mod command;
 mod cores;
 mod error;
 mod feed;
+pub mod guest;
 mod init;
 mod landlock;
 mod message;
@@ -39,7 +40,7 @@ use nix::unistd::{Pid, getegid, geteuid};
 use self::cores::Cores;
 use self::error::Context;
 use self::message::{Channel, Message};
-use self::streams::Outside;
+use self::streams::{Inside, Outside};
 use crate::plan::Plan;
 use crate::sys;
 
@@ -98,7 +99,7 @@ pub type Server<'a> = &'a mut dyn FnMut(Vec<OwnedFd>) -> std::io::Result<()>;
 /// streams, it leaves signals blocked, and a relay thread that a stalled reader holds up is left
 /// for the process's exit to end.
 pub struct Sandbox {
-    init: Init,
+    init: Option<Init>,
     channel: Arc<Channel>,
     streams: Outside,
     cores: Cores,
@@ -107,10 +108,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// Returns at once. The namespaces are made on another core, while the caller makes the Plan.
     pub fn prepare() -> Result<Self, Error> {
-        // From here on, a change in the input pipe sends it.
-        SigSet::from(Signal::SIGIO).thread_block().during(Layer::Process, "blocking signals")?;
-        let (streams, inside) = streams::prepare()?;
-        let [channel, theirs] = Channel::pair().during(Layer::Process, "creating a socket pair")?;
+        let (streams, inside, [channel, theirs]) = Self::connect()?;
         let (ids, cores) = ((geteuid(), getegid()), Cores::current());
         sys::reset_signal(libc::SIGCHLD);
         let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID;
@@ -122,7 +120,27 @@ impl Sandbox {
         let init = Init(init.during(Layer::Namespaces, "creating the user and pid namespaces")?);
         cores.send_away(init.0);
         let channel = Arc::new(ours.expect("only the child gave it up"));
-        Ok(Self { cores, init, channel, streams })
+        Ok(Self { cores, init: Some(init), channel, streams })
+    }
+
+    /// One whose init is a [`guest`], with what that needs: its channel, and its three streams.
+    /// Our own streams must be pipes.
+    pub fn detached() -> Result<(Self, [OwnedFd; 4]), Error> {
+        let (streams, inside, [channel, theirs]) = Self::connect()?;
+        let [input, output, errors] = inside
+            .into_pipes()
+            .ok_or(Errno::ESPIPE)
+            .during(Layer::Streams, "preparing the standard streams")?;
+        let sandbox =
+            Self { cores: Cores::current(), init: None, channel: channel.into(), streams };
+        Ok((sandbox, [theirs.socket.into(), input, output, errors]))
+    }
+
+    fn connect() -> Result<(Outside, Inside, [Channel; 2]), Error> {
+        // From here on, a change in the input pipe sends it.
+        SigSet::from(Signal::SIGIO).thread_block().during(Layer::Process, "blocking signals")?;
+        let (streams, inside) = streams::prepare()?;
+        Ok((streams, inside, Channel::pair().during(Layer::Process, "creating a socket pair")?))
     }
 
     /// Kills every process of the sandbox, from any thread and at any time.
@@ -139,10 +157,11 @@ impl Sandbox {
         server: Server,
     ) -> Result<Outcome, Error> {
         let Self { init, channel, streams, cores } = self;
-        cores.bring_here(init.0);
+        init.iter().for_each(|init| cores.bring_here(init.0));
         let signals = supervisor::catch_signals().during(Layer::Process, "catching signals")?;
         observer
-            .map_or(Ok(()), |attach| attach(init.0))
+            .zip(init.as_ref())
+            .map_or(Ok(()), |(attach, init)| attach(init.0))
             .during(Layer::Process, "tracing the command")?;
         channel.send(Message::Run(Box::new(Cow::Borrowed(plan))));
         supervisor::supervise(&plan.limits, channel, signals, streams, server)

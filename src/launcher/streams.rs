@@ -172,6 +172,14 @@ impl Outside {
 }
 
 impl Inside {
+    /// `None` unless each stream is a pipe of its own.
+    pub fn into_pipes(self) -> Option<[OwnedFd; 3]> {
+        let [End::Pipe(input), End::Pipe(output), End::Pipe(errors)] = self.ends else {
+            return None;
+        };
+        Some([input, output, errors])
+    }
+
     pub fn has_terminal(&self) -> bool {
         self.terminal.is_some()
     }

@@ -14,6 +14,8 @@ use crate::settings::{Price, Source};
 
 /// The worker's subcommand. Its arguments are our version and the tier.
 pub const WORKER: &str = "__call";
+/// The subcommand that tries the tier that it is given, and prints the result.
+pub const TRIAL: &str = "__try";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// It holds the key and the prompt, so it has no `Debug`.
@@ -26,6 +28,7 @@ pub struct Job {
     pub deltas: bool,
     pub binary: Whereabouts,
     pub secret: Secret,
+    pub container_engine: Option<PathBuf>,
     pub timeout: Duration,
     /// How much of that an earlier attempt took.
     pub spent: Duration,

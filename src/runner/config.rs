@@ -19,6 +19,8 @@ pub struct RunnerConfig {
     pub allow_path_lookup: bool,
     pub credential: Option<Credential>,
     pub sandbox: Sandbox,
+    /// `podman` or `docker`, by name or path. Otherwise the first on `PATH`.
+    pub container_engine: Option<PathBuf>,
     /// From when the call's turn comes.
     pub timeout: Duration,
     /// Bounds each of the CLI's stdout and stderr, and the answer.
@@ -55,6 +57,7 @@ impl Default for RunnerConfig {
             allow_path_lookup: false,
             credential: None,
             sandbox: Sandbox::Os,
+            container_engine: None,
             timeout: Duration::from_secs(90),
             max_stdout_bytes: 4 << 20,
             max_concurrency: 2,
@@ -138,11 +141,11 @@ impl From<OwnLogin> for Credential {
     }
 }
 
-type Findings = Pin<Box<dyn Future<Output = Vec<String>> + Send>>;
+type Later<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// Reads a prompt, and gives the ids of what it objects to. Any id refuses the call.
 #[derive(Clone)]
-pub struct PromptGate(pub(super) Arc<dyn Fn(Arc<str>) -> Findings + Send + Sync>);
+pub struct PromptGate(pub(super) Arc<dyn Fn(Arc<str>) -> Later<Vec<String>> + Send + Sync>);
 
 impl PromptGate {
     pub fn new<F: Future<Output = Vec<String>> + Send + 'static>(
@@ -161,12 +164,30 @@ impl Default for PromptGate {
     }
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Count {
+    pub tokens: u64,
+    /// It is by the model's own tokenizer, so the usage is not marked as estimated.
+    pub exact: bool,
+}
+
 #[derive(Clone)]
-pub struct TokenCounter(pub(super) Arc<dyn Fn(&str) -> u64 + Send + Sync>);
+pub struct TokenCounter(pub(super) Arc<Counting>);
+
+type Counting = dyn Fn(Arc<str>, String) -> Later<Option<Count>> + Send + Sync;
 
 impl TokenCounter {
     pub fn new(count: impl Fn(&str) -> u64 + Send + Sync + 'static) -> Self {
-        Self(Arc::new(count))
+        Self::asynchronous(move |text, _| {
+            std::future::ready(Some(Count { tokens: count(&text), exact: false }))
+        })
+    }
+
+    /// It gets a text and the model's name. `None` leaves the text to the usual estimate.
+    pub fn asynchronous<F: Future<Output = Option<Count>> + Send + 'static>(
+        count: impl Fn(Arc<str>, String) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(move |text, model| Box::pin(count(text, model))))
     }
 }
 

@@ -15,13 +15,13 @@ use super::channel::{self, Answer, Job, Report, Secret};
 use super::program::Whereabouts;
 use super::sandbox::{self, Sandbox};
 use super::{
-    AuditEvent, Call, Check, CliDelta, CliResult, Code, Credential, Error, Event, Lockdown, Runner,
-    RunnerConfig, Warning,
+    AuditEvent, Call, Check, CliDelta, CliResult, Code, Count, Credential, Error, Event, Lockdown,
+    Runner, RunnerConfig, Warning,
 };
 use crate::settings::Source;
 
 /// How long a worker has to kill its sandbox and save a login, before it is killed itself.
-const GRACE: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(4);
 
 pub(super) struct Driver {
     runner: Runner,
@@ -70,7 +70,10 @@ impl Driver {
         };
         let outcome = outcome.await;
         self.record(outcome.as_ref().err());
-        let result = outcome.map(|(answer, job)| Event::Result(self.result(answer, &job).into()));
+        let result = match outcome {
+            Ok((answer, job)) => Ok(Event::Result(self.result(answer, &job).await.into())),
+            Err(error) => Err(error),
+        };
         let _ = self.events.send(result);
     }
 
@@ -153,14 +156,26 @@ impl Driver {
         }
     }
 
-    fn result(&self, mut answer: Answer, job: &Job) -> CliResult {
-        let count = |text: &str| match &self.runner.config.token_counter {
-            Some(counter) => counter.0(text),
-            None => text.len().div_ceil(4) as u64,
-        };
-        let input_tokens =
-            answer.input_tokens.unwrap_or_else(|| count(&job.system_prompt) + count(&job.prompt));
-        let output_tokens = answer.output_tokens.unwrap_or_else(|| count(&answer.text));
+    async fn count(&self, reported: Option<u64>, texts: &[&str], model: &str) -> Count {
+        let config = &self.runner.config;
+        let mut sum = Count { tokens: reported.unwrap_or(0), exact: true };
+        for &text in texts.iter().filter(|text| reported.is_none() && !text.is_empty()) {
+            let counted =
+                async { config.token_counter.as_ref()?.0(text.into(), model.into()).await };
+            let counted = timeout(config.timeout, counted).await.ok().flatten();
+            let Count { tokens, exact } =
+                counted.unwrap_or(Count { tokens: text.len().div_ceil(4) as u64, exact: false });
+            sum = Count { tokens: sum.tokens.saturating_add(tokens), exact: sum.exact && exact };
+        }
+        sum
+    }
+
+    async fn result(&self, mut answer: Answer, job: &Job) -> CliResult {
+        let model = answer.model.take().unwrap_or_default();
+        let input =
+            self.count(answer.input_tokens, &[&job.system_prompt, &job.prompt], &model).await;
+        let output = self.count(answer.output_tokens, &[&answer.text], &model).await;
+        let (input_tokens, output_tokens) = (input.tokens, output.tokens);
         let estimate = answer.price.map(|price| price.of(input_tokens, output_tokens));
         if answer.truncated {
             let message = "the answer stops short, at the model's token limit";
@@ -169,11 +184,11 @@ impl Driver {
         CliResult {
             content: answer.text,
             truncated: answer.truncated,
-            model: answer.model.unwrap_or_default(),
+            model,
             adapter: self.audit.adapter.clone(),
             input_tokens,
             output_tokens,
-            usage_estimated: answer.input_tokens.and(answer.output_tokens).is_none(),
+            usage_estimated: !(input.exact && output.exact),
             cost_usd: self.audit.cost_usd.or(estimate),
             cost_estimated: self.audit.cost_usd.is_none() && estimate.is_some(),
             duration: Duration::from_secs_f64(self.audit.duration_s),
@@ -200,15 +215,11 @@ async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, E
     let texts = tokio::task::spawn_blocking(|| call.into_texts())
         .await
         .map_err(|_| Error::cancelled())??;
-    match (config.sandbox, adapter.lockdown()) {
-        (Sandbox::Container, _) => return Err(sandbox::no_container()),
-        (Sandbox::Flags, Lockdown::Partial) => {
-            return Err(Code::SandboxRequired.because(format!(
-                "{}'s own switches do not lock it down; use the OS tier",
-                adapter.name()
-            )));
-        }
-        _ => {}
+    if (config.sandbox, adapter.lockdown()) == (Sandbox::Flags, Lockdown::Partial) {
+        return Err(Code::SandboxRequired.because(format!(
+            "{}'s own switches do not lock it down; use the OS tier",
+            adapter.name()
+        )));
     }
     let secret = match config.credential.clone() {
         Some(Credential::ApiKey(key)) => Secret::Key { env: key.env, value: key.value },
@@ -242,6 +253,7 @@ async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, E
         deltas,
         binary: Whereabouts { path, lax: config.allow_path_lookup },
         secret,
+        container_engine: config.container_engine.clone(),
         timeout: config.timeout,
         spent: Duration::ZERO,
         max_bytes: config.max_stdout_bytes,
@@ -260,7 +272,7 @@ async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, E
 /// In a group of its own, so that a terminal's Ctrl-C is the caller's to handle.
 fn start(config: &RunnerConfig) -> std::io::Result<(Child, UnixStream)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    let tier = if config.sandbox == Sandbox::Flags { "flags" } else { "os" };
+    let tier = config.sandbox.name();
     let worker = sandbox::worker(config.launcher.as_deref())
         .args([channel::WORKER, channel::VERSION, tier])
         .stdin(OwnedFd::from(theirs))

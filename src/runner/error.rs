@@ -16,7 +16,7 @@ pub struct Error {
     pub pattern_ids: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The call or the config is not valid.

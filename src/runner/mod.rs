@@ -27,7 +27,8 @@ mod fold;
 pub mod gate;
 mod outcome;
 mod prices;
-pub(crate) mod program;
+#[doc(hidden)]
+pub mod program;
 mod sandbox;
 
 pub mod transcript;
@@ -36,7 +37,9 @@ pub(crate) mod worker;
 
 pub use adapters::{Adapter, Lockdown};
 pub use call::{Call, MAX_PROMPT_BYTES, Prompt};
-pub use config::{ApiKey, Audit, Credential, OwnLogin, PromptGate, RunnerConfig, TokenCounter};
+pub use config::{
+    ApiKey, Audit, Count, Credential, OwnLogin, PromptGate, RunnerConfig, TokenCounter,
+};
 pub use error::{Code, Error, ErrorKind};
 pub use outcome::{AuditEvent, Check, CliDelta, CliResult, Event, Warning};
 pub use sandbox::{Probe, Sandbox, probe};
@@ -60,6 +63,11 @@ impl Runner {
         config.check()?;
         let slots = Semaphore::new(config.max_concurrency.min(Semaphore::MAX_PERMITS));
         Ok(Self { config: config.into(), slots: slots.into() })
+    }
+
+    /// A runner with another config, whose calls count against this one's limit.
+    pub fn with_config(&self, config: RunnerConfig) -> Result<Self, Error> {
+        config.check().map(|()| Self { config: config.into(), slots: Arc::clone(&self.slots) })
     }
 
     /// Dropping the future kills the sandbox.

@@ -20,7 +20,7 @@ pub struct CliDelta {
     pub text: String,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
 #[non_exhaustive]
 pub struct CliResult {
     pub content: String,
@@ -37,6 +37,7 @@ pub struct CliResult {
     /// `None` if none was reported and the model has no known price.
     pub cost_usd: Option<f64>,
     pub cost_estimated: bool,
+    #[serde(skip)]
     pub duration: Duration,
     pub sandbox: Sandbox,
     pub check: Check,

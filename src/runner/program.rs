@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Adapter, Code, Error};
 use crate::binary::{self, Digest, Inspector, Pin, Program, Role};
 use crate::host::Caller;
-use crate::settings::{Pinned, Settings};
+use crate::settings::{Pinned, Settings, Source};
 use crate::text::quoted;
 
 /// What the config says of a CLI.
@@ -19,7 +19,7 @@ pub struct Whereabouts {
     pub lax: bool,
 }
 
-pub struct Cli {
+pub(crate) struct Cli {
     /// As the user knows it.
     pub command: PathBuf,
     pub program: Program,
@@ -141,6 +141,19 @@ fn pin_command(adapter: &Adapter, command: &Path, config: Option<&Path>) -> Stri
     let flags =
         flags.iter().filter_map(|(flag, value)| Some(format!("{flag} {} ", quoted((*value)?))));
     format!("safe-cli pin {}{}", flags.collect::<String>(), quoted(command))
+}
+
+/// What a call would run, with the same checks: its command, the program behind that, and its pin.
+pub fn locate(
+    adapter: &Adapter,
+    given: &Whereabouts,
+    config: Option<PathBuf>,
+) -> Result<(PathBuf, PathBuf, Option<Digest>), Error> {
+    let (mut caller, source) =
+        (Caller::current(), Source { config, allow_outside_cache_root: false });
+    let settings = source.open(&mut caller)?;
+    let cli = Cli::choose(&caller, adapter, given, &settings, source.config.as_deref())?;
+    cli.check_pin(&caller).map(|()| (cli.command, cli.program.path, cli.pinned))
 }
 
 impl From<binary::Error> for Error {

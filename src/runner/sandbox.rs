@@ -1,15 +1,14 @@
 //! The tiers of confinement, and which of them this host has.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+
 use tokio::process::Command;
 
-use super::{Code, Error};
-use crate::host;
+use super::{Code, Error, channel};
+use crate::{backend, host};
 
 #[derive(
     Debug,
@@ -30,45 +29,50 @@ pub enum Sandbox {
     Os,
     /// No sandbox: the CLI's own switches, an empty home, and the broker
     Flags,
-    /// A container engine; not available yet
+    /// The same, with Podman or Docker making the namespaces
     Container,
 }
 
 /// For each tier, why it cannot be used here.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Probe {
     pub flags: Result<(), Error>,
     pub os: Result<(), Error>,
     pub container: Result<(), Error>,
 }
 
+impl Sandbox {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Os => "os",
+            Self::Flags => "flags",
+            Self::Container => "container",
+        }
+    }
+}
+
 /// Tries each tier for real, with the `safe-cli` that `RunnerConfig::launcher` would name.
 pub async fn probe(launcher: Option<&Path>) -> Probe {
-    let mut doctor = worker(launcher);
-    let found = doctor.args(["doctor", "--json"]).stdin(Stdio::null()).kill_on_drop(true).output();
-    let found = found.await.map_err(|error| cannot_start(&error));
-    let os = found.clone().and_then(|found| {
-        let report: Value = serde_json::from_slice(&found.stdout).unwrap_or_default();
-        let mut checks = report["checks"].as_array().into_iter().flatten();
-        let lack = checks.find(|check| check["ok"] != true).map(|check| {
-            ["name", "detail", "fix"]
-                .iter()
-                .filter_map(|key| check[key].as_str())
-                .collect::<Vec<_>>()
-        });
-        match found.status.success() {
-            true => Ok(()),
-            false => Err(Code::SandboxRequired
-                .because(lack.map_or("`safe-cli doctor` failed".into(), |lack| lack.join(": ")))),
-        }
-    });
-    Probe { flags: found.map(drop), os, container: Err(no_container()) }
+    let tier = async |tier: Sandbox| {
+        let mut trial = worker(launcher);
+        let ended = trial
+            .args([channel::TRIAL, tier.name()])
+            .stdin(Stdio::piped())
+            .kill_on_drop(true)
+            .output()
+            .await;
+        let said = serde_json::from_slice(&ended.map_err(|error| cannot_start(&error))?.stdout);
+        said.unwrap_or_else(|_| {
+            Err(Code::Crashed.because("safe-cli gave no answer; check its version"))
+        })
+    };
+    let (flags, os, container) =
+        tokio::join!(tier(Sandbox::Flags), tier(Sandbox::Os), tier(Sandbox::Container));
+    Probe { flags, os, container }
 }
 
 pub(super) fn worker(launcher: Option<&Path>) -> Command {
-    let beside =
-        || Some(env::current_exe().ok()?.with_file_name("safe-cli")).filter(|path| path.is_file());
-    Command::new(launcher.map(PathBuf::from).or_else(beside).unwrap_or_else(|| "safe-cli".into()))
+    Command::new(backend::launcher(launcher))
 }
 
 pub(super) fn cannot_start(error: &std::io::Error) -> Error {
@@ -76,8 +80,4 @@ pub(super) fn cannot_start(error: &std::io::Error) -> Error {
         "starting safe-cli failed: {}; put it on PATH, or name it in RunnerConfig::launcher",
         host::describe(error)
     ))
-}
-
-pub(super) fn no_container() -> Error {
-    Code::SandboxRequired.because("this version has no container tier; use the OS tier")
 }

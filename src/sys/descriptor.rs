@@ -15,6 +15,8 @@ use nix::sys::socket::{
 
 use super::{adopt, check};
 
+const F_SETSIG: c_int = 10;
+
 /// Closes all but `keep`. Only for init, which never uses or drops what its parent owned.
 pub fn close_all_except(mut keep: Vec<RawFd>) -> nix::Result<()> {
     assert_eq!(std::process::id(), 1);
@@ -47,6 +49,28 @@ pub fn inherited(fd: RawFd) -> nix::Result<OwnedFd> {
     }
     // SAFETY: returns a new descriptor.
     unsafe { adopt(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)) }
+}
+
+/// As `inherited`, for one that nothing else is to get.
+pub fn take_inherited(fd: RawFd) -> nix::Result<OwnedFd> {
+    inherited(fd).and_then(|copy| nix::unistd::close(fd).and(Ok(copy)))
+}
+
+/// A copy whose number is `least` or more.
+pub fn duplicate_from(file: impl AsFd, least: RawFd) -> nix::Result<OwnedFd> {
+    // SAFETY: takes no pointer, and returns a new descriptor.
+    unsafe { adopt(libc::fcntl(file.as_fd().as_raw_fd(), libc::F_DUPFD_CLOEXEC, least)) }
+}
+
+/// Has the kernel kill us when `socket` gets input, or its far end closes.
+pub fn die_on_input(socket: impl AsFd) -> nix::Result<()> {
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: no call takes a pointer.
+    unsafe {
+        check(libc::fcntl(fd, libc::F_SETOWN, libc::getpid()))?;
+        check(libc::fcntl(fd, F_SETSIG, libc::SIGKILL))?;
+        check(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC)).map(drop)
+    }
 }
 
 /// Receives bytes, and the descriptors that come with them.
@@ -82,7 +106,6 @@ pub fn signal_reads(pipe: impl AsFd) -> nix::Result<()> {
 
 /// Whether any process has `file` open or mapped for writing. Only its owner may ask.
 pub fn has_writer(file: impl AsFd) -> nix::Result<bool> {
-    const F_SETSIG: c_int = 10;
     let fd = file.as_fd().as_raw_fd();
     // SAFETY: no call takes a pointer. A writer that breaks the lease sends an ignored signal.
     unsafe {

@@ -133,7 +133,7 @@ pub fn each_http_error_has_its_code_and_is_not_retried(bed: &Bed) {
 }
 
 pub fn a_refused_connection_has_its_code(bed: &Bed) {
-    let flag = match bed.subject.own_login && bed.subject.sandbox == Sandbox::Os {
+    let flag = match bed.subject.own_login && bed.subject.sandbox != Sandbox::Flags {
         true => crate::support::vendor::HOSTS
             .iter()
             .map(|host| format!("--resolve={host}=127.0.0.9 "))

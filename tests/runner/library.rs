@@ -266,7 +266,7 @@ fn a_probe_tries_the_tiers_and_a_wrong_launcher_is_named() {
                 ),
             );
             assert!(
-                runner::probe(Some(&lacking)).await.os.unwrap_err().message.contains("landlock")
+                runner::probe(Some(&lacking)).await.os.unwrap_err().message.contains("Landlock")
             );
             for (launcher, code) in [("/absent", Code::StartFailed), ("/bin/true", Code::Crashed)] {
                 let config = RunnerConfig { launcher: Some(launcher.into()), ..bed.config() };

@@ -38,7 +38,7 @@ pub fn with(subject: impl FnOnce(&World) -> Subject, test: impl FnOnce(&Bed)) {
     net::isolated(|w| {
         let subject = subject(w);
         // With no sandbox there is no proxy to find the vendors' names.
-        let by_name = subject.own_login && subject.sandbox == Sandbox::Os;
+        let by_name = subject.own_login && subject.sandbox != Sandbox::Flags;
         let authority = net::authority(w);
         let vendor =
             if by_name { Vendor::start(443, Some(&authority)) } else { Vendor::start(8080, None) };
@@ -80,7 +80,7 @@ impl Bed<'_> {
     }
 
     fn by_name(&self) -> bool {
-        self.subject.own_login && self.subject.sandbox == Sandbox::Os
+        self.subject.own_login && self.subject.sandbox != Sandbox::Flags
     }
 
     /// `safe-cli run`, with an audit log. A flag that is given takes the place of the usual one.

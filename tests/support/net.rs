@@ -18,7 +18,7 @@ const INSIDE: &str = "SAFE_CLI_TEST_NETWORK";
 
 /// This program again, as the same user, in a new network where low ports are open to all.
 /// `None` if it is there already.
-pub fn again_in_own_network(mounts: &str) -> Option<Command> {
+pub fn again_in_own_network(namespaces: &[&str], mounts: &str) -> Option<Command> {
     std::env::var_os(INSIDE).is_none().then(|| {
         let (uid, gid) = (nix::unistd::geteuid(), nix::unistd::getegid());
         // Root can make the network for another user, who then sees the host's owners as they are.
@@ -29,7 +29,7 @@ pub fn again_in_own_network(mounts: &str) -> Option<Command> {
         };
         let line = format!("set -e; /bin/ip link set lo up; echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start; {mounts}\nexec {back} \"$@\"");
         let mut command = Command::new("unshare");
-        command.args([if is_root() { "-nm" } else { "-rnm" }, "sh", "-c", &line, "sh"]).arg(std::env::current_exe().unwrap());
+        command.args(namespaces).args([if is_root() { "-nm" } else { "-rnm" }, "sh", "-c", &line, "sh"]).arg(std::env::current_exe().unwrap());
         command.env_clear().env(INSIDE, "1").env("PATH", "/usr/bin:/bin");
         command.envs(std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SAFE_CLI")));
         command
@@ -38,12 +38,18 @@ pub fn again_in_own_network(mounts: &str) -> Option<Command> {
 
 /// Runs the calling test's body in a network of its own, whose name server is 127.0.0.1.
 pub fn isolated(test: impl FnOnce(&World)) {
+    isolated_after(&[], "", test);
+}
+
+/// With more flags for `unshare`, and shell lines that run there first.
+pub fn isolated_after(namespaces: &[&str], set_up: &str, test: impl FnOnce(&World)) {
     let w = World::new();
     let resolver =
         w.write("../resolv.conf", "nameserver 127.0.0.1\noptions attempts:1 timeout:1\n");
-    let Some(mut again) =
-        again_in_own_network(&format!("mount --bind {} /etc/resolv.conf", resolver.display()))
-    else {
+    let Some(mut again) = again_in_own_network(
+        namespaces,
+        &format!("mount --bind {} /etc/resolv.conf\n{set_up}", resolver.display()),
+    ) else {
         return test(&w);
     };
     let ran =

@@ -51,6 +51,9 @@ pub struct Run {
     own_login: bool,
     #[arg(long, value_enum, default_value_t)]
     sandbox: Sandbox,
+    /// podman or docker, for --sandbox container [default: the first on PATH]
+    #[arg(long, value_name = "NAME|PATH")]
+    container_engine: Option<PathBuf>,
     /// Kill the CLI after this long [default: 90]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Seconds>,
@@ -111,6 +114,7 @@ impl Run {
                 ApiKey::usual().into()
             }),
             sandbox: self.sandbox,
+            container_engine: self.container_engine.clone(),
             timeout: self
                 .timeout
                 .map_or(usual.timeout, |seconds| Duration::from_secs_f64(seconds.0)),

@@ -9,6 +9,7 @@ mod judge;
 mod login;
 mod plan;
 mod tier;
+mod trial;
 mod unconfined;
 mod watch;
 
@@ -32,7 +33,8 @@ use super::{AuditEvent, Code, Error, Warning};
 use crate::host::{self, Caller};
 use crate::sys;
 
-pub use super::channel::WORKER;
+pub use self::trial::trial;
+pub use super::channel::{TRIAL, WORKER};
 
 /// Returns the exit status.
 pub fn main(mut args: impl Iterator<Item = std::ffi::OsString>) -> u8 {
@@ -42,7 +44,7 @@ pub fn main(mut args: impl Iterator<Item = std::ffi::OsString>) -> u8 {
     };
     let Ok((channel, pipes)) = take_streams() else { return 1 };
     // Before the job is read, so that the sandbox's first process has no copy of it.
-    let tier = Tier::prepare(tier == "flags");
+    let tier = Tier::prepare(&tier);
     let started = Instant::now();
     let mut line = Vec::new();
     let read = BufReader::new(&channel).read_until(b'\n', &mut line);

@@ -78,7 +78,7 @@ pub fn make(
     let files =
         call.files.into_iter().map(|(name, contents)| (home.join(name), contents)).collect();
     let request = Request { command, files, broker: access.broker, ..Request::default() };
-    let mut launch = tier.plan(caller, &policy, request, &cli)?;
+    let mut launch = tier.plan(caller, &policy, request, &cli, job.container_engine.as_deref())?;
     launch.listen_for(access.on_denial, own_login);
 
     (audit.argv, audit.env_names) = (argv, launch.env_names());

@@ -1,13 +1,17 @@
-//! Starts the CLI in the sandbox, or with none. One is never taken for the other.
+//! Starts the CLI in the sandbox, in a container, or with neither. One is never taken for the other.
 
+use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::login::Login;
 use super::unconfined::{self, Unconfined};
+use crate::container::{self, Container, Engine};
 use crate::egress::{self, Gateway, Listener};
 use crate::host::Caller;
 use crate::launcher::{self, Ending, Layer, Sandbox};
@@ -25,6 +29,8 @@ const WORK: &str = "/.safe-cli/work";
 
 pub enum Tier {
     Os(Box<Sandbox>),
+    /// With the ends for its pid 1, and whether the call has been given up.
+    Container(Box<Sandbox>, [OwnedFd; 4], Arc<AtomicBool>),
     Flags(Unconfined),
 }
 
@@ -34,21 +40,24 @@ pub struct Launch {
 }
 
 enum Start {
-    Plan(Box<Plan>),
+    Plan(Box<Plan>, Option<Engine>),
     Command(Box<unconfined::Start>),
 }
 
 impl Tier {
-    pub fn prepare(flags: bool) -> Result<Self, Error> {
-        Ok(if flags {
-            Self::Flags(Unconfined::prepare().map_err(super::failed)?)
-        } else {
-            Self::Os(Sandbox::prepare()?.into())
+    pub fn prepare(name: &OsStr) -> Result<Self, Error> {
+        Ok(match name.to_str() {
+            Some("flags") => Self::Flags(Unconfined::prepare().map_err(super::failed)?),
+            Some("container") => {
+                let (sandbox, ends) = Sandbox::detached()?;
+                Self::Container(sandbox.into(), ends, Arc::default())
+            }
+            _ => Self::Os(Sandbox::prepare()?.into()),
         })
     }
 
     pub fn confines(&self) -> bool {
-        matches!(self, Self::Os(_))
+        !matches!(self, Self::Flags(_))
     }
 
     /// Refuses a setting that this tier cannot enforce.
@@ -75,6 +84,13 @@ impl Tier {
     pub fn killer(&self) -> Box<dyn Fn() + Send> {
         match self {
             Self::Os(sandbox) => Box::new(sandbox.killer()),
+            Self::Container(sandbox, _, given_up) => {
+                let (kill, given_up) = (sandbox.killer(), Arc::clone(given_up));
+                Box::new(move || {
+                    given_up.store(true, SeqCst);
+                    kill();
+                })
+            }
             Self::Flags(own) => Box::new(own.killer()),
         }
     }
@@ -85,6 +101,7 @@ impl Tier {
         policy: &Policy,
         request: Request,
         cli: &Cli,
+        engine: Option<&Path>,
     ) -> Result<Launch, Error> {
         let refused = |error| match error {
             resolve::Error::Mismatch { .. } | resolve::Error::PartialPin { .. } => cli.changed(),
@@ -97,10 +114,13 @@ impl Tier {
             _ => Code::InvalidConfig.because(error),
         };
         if self.confines() {
+            let engine = matches!(self, Self::Container(..))
+                .then(|| Engine::find(caller, engine))
+                .transpose()?;
             let request = Request { cwd: Some(WORK.into()), ..request };
             let prepared = resolve::prepare(caller, policy, request).map_err(refused)?;
             return Ok(Launch {
-                start: Start::Plan(prepared.plan.into()),
+                start: Start::Plan(prepared.plan.into(), engine),
                 egress: prepared.egress,
             });
         }
@@ -125,20 +145,20 @@ impl Tier {
             gateway = egress.take().map(|config| Gateway::start(config, listeners)).transpose()?;
             Ok(())
         };
+        let mut confine = |sandbox: Box<Sandbox>, plan: &Plan| {
+            let mut server = |mut passed: Vec<OwnedFd>| {
+                if let Some((login, home)) = login.and_then(|login| Some((login, passed.pop()?))) {
+                    login.follow(home);
+                }
+                serve(passed)
+            };
+            status_of(sandbox.run(plan, None, &mut server)?.ending)
+        };
         let status = match (self, start) {
-            (Self::Os(sandbox), Start::Plan(plan)) => {
-                let mut server = |mut passed: Vec<OwnedFd>| {
-                    if let Some((login, home)) =
-                        login.and_then(|login| Some((login, passed.pop()?)))
-                    {
-                        login.follow(home);
-                    }
-                    serve(passed)
-                };
-                sandbox
-                    .run(&plan, None, &mut server)
-                    .map_err(Error::from)
-                    .and_then(|outcome| status_of(outcome.ending))
+            (Self::Os(sandbox), Start::Plan(plan, None)) => confine(sandbox, &plan),
+            (Self::Container(sandbox, ends, given_up), Start::Plan(plan, Some(engine))) => {
+                let _container = Container::start(&engine, &plan, ends, &|| given_up.load(SeqCst))?;
+                confine(sandbox, &plan)
             }
             (Self::Flags(own), Start::Command(start)) => {
                 own.run(*start, &mut serve, login).map_err(|error| {
@@ -174,17 +194,23 @@ impl Launch {
         if let Some(egress) = &mut self.egress {
             egress.on_denial = denials;
         }
-        if let Start::Plan(plan) = &mut self.start {
+        if let Start::Plan(plan, _) = &mut self.start {
             plan.shared = home.then(|| HOME.into());
         }
     }
 
     pub fn env_names(&self) -> Vec<String> {
         let names: Vec<_> = match &self.start {
-            Start::Plan(plan) => plan.env.iter().map(|(name, _)| name).collect(),
+            Start::Plan(plan, _) => plan.env.iter().map(|(name, _)| name).collect(),
             Start::Command(start) => start.env.keys().collect(),
         };
         names.iter().map(|name| name.to_string_lossy().into()).collect()
+    }
+}
+
+impl From<container::Error> for Error {
+    fn from(error: container::Error) -> Self {
+        Code::SandboxRequired.because(error)
     }
 }
 

@@ -1,0 +1,243 @@
+//! A command that is running, and what came of it.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::{Receiver, Sender};
+
+use super::{Command, Error, request};
+use crate::sys;
+
+const CHANNEL: i32 = 3;
+
+#[derive(Clone)]
+pub enum Stdio {
+    Inherit,
+    Null,
+    Piped,
+    File(Arc<OwnedFd>),
+}
+
+impl<T: Into<OwnedFd>> From<T> for Stdio {
+    fn from(file: T) -> Self {
+        Self::File(Arc::new(file.into()))
+    }
+}
+
+/// What `safe-cli exec --report` writes.
+#[derive(Debug, Clone, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// `exited`, `signaled`, `timeout`, `output_limit`, `output_error` or `refused`.
+    pub outcome: String,
+    /// As `safe-cli exec` would exit.
+    pub exit_code: u8,
+    pub signal: Option<i32>,
+    pub error: Option<String>,
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+    pub duration_s: f64,
+    /// `denials`, `enforced`, `network`, `usage` and the rest.
+    #[serde(flatten)]
+    pub details: Map<String, Value>,
+}
+
+impl Report {
+    pub fn success(&self) -> bool {
+        self.exit_code == 0
+    }
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub report: Report,
+}
+
+/// Dropping it kills the sandbox.
+#[derive(Debug)]
+pub struct Child {
+    pub stdin: Option<PipeWriter>,
+    pub stdout: Option<PipeReader>,
+    pub stderr: Option<PipeReader>,
+    channel: UnixStream,
+    launcher: Launcher,
+}
+
+/// The same, on tokio.
+#[derive(Debug)]
+pub struct AsyncChild {
+    pub stdin: Option<Sender>,
+    pub stdout: Option<Receiver>,
+    pub stderr: Option<Receiver>,
+    channel: tokio::net::UnixStream,
+    launcher: Launcher,
+}
+
+/// Its pid stays ours until we reap it.
+#[derive(Debug)]
+struct Launcher(Pid);
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        let _ = kill(self.0, Signal::SIGKILL);
+        while sys::wait(self.0.as_raw(), 0) == Err(nix::Error::EINTR) {}
+    }
+}
+
+impl Child {
+    /// By `posix_spawn`, so the cost does not grow with this program's memory.
+    pub(super) fn start(command: &Command, usual: [Stdio; 3]) -> Result<Self, Error> {
+        let request = request::encode(&command.options, &command.words)?;
+        let ((mut channel, socket), mut ours) = (UnixStream::pair()?, [None, None, None]);
+        let mut theirs = vec![(CHANNEL, Arc::new(OwnedFd::from(socket)))];
+        for (index, (chosen, usual)) in command.streams.iter().zip(usual).enumerate() {
+            let end = match chosen.clone().unwrap_or(usual) {
+                Stdio::Inherit => continue,
+                Stdio::File(file) => file,
+                Stdio::Null => Arc::new(
+                    File::options().read(index == 0).write(index > 0).open("/dev/null")?.into(),
+                ),
+                Stdio::Piped => {
+                    let (from, to) =
+                        io::pipe().map(|(from, to)| (OwnedFd::from(from), OwnedFd::from(to)))?;
+                    let (kept, given) = if index == 0 { (to, from) } else { (from, to) };
+                    ours[index] = Some(kept);
+                    given.into()
+                }
+            };
+            theirs.push((index as i32, end));
+        }
+        let launcher = Launcher(spawn(command, &theirs)?);
+        drop(theirs);
+        channel.write_all(&request)?;
+        let [stdin, stdout, stderr] = ours;
+        Ok(Self {
+            stdin: stdin.map(Into::into),
+            stdout: stdout.map(Into::into),
+            stderr: stderr.map(Into::into),
+            channel,
+            launcher,
+        })
+    }
+
+    /// Passes one of the signals that `safe-cli exec` passes on. To kill, drop the child.
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        self.launcher.signal(signal)
+    }
+
+    /// Closes the command's input first.
+    pub fn wait(mut self) -> Result<Report, Error> {
+        self.stdin = None;
+        parse(&drain(Some(&self.channel))?)
+    }
+
+    pub fn wait_with_output(mut self) -> Result<Output, Error> {
+        self.stdin = None;
+        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
+        let (stdout, stderr) = std::thread::scope(|scope| {
+            let errors = scope.spawn(|| drain(stderr));
+            (drain(stdout), errors.join().expect("reading does not panic"))
+        });
+        Ok(Output { stdout: stdout?, stderr: stderr?, report: self.wait()? })
+    }
+}
+
+impl AsyncChild {
+    /// As `Child::signal`.
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        self.launcher.signal(signal)
+    }
+
+    /// Closes the command's input first.
+    pub async fn wait(mut self) -> Result<Report, Error> {
+        self.stdin = None;
+        parse(&drain_async(Some(&mut self.channel)).await?)
+    }
+
+    pub async fn wait_with_output(mut self) -> Result<Output, Error> {
+        self.stdin = None;
+        let (stdout, stderr) =
+            tokio::try_join!(drain_async(self.stdout.take()), drain_async(self.stderr.take()))?;
+        Ok(Output { stdout, stderr, report: self.wait().await? })
+    }
+}
+
+impl TryFrom<Child> for AsyncChild {
+    type Error = Error;
+
+    fn try_from(Child { stdin, stdout, stderr, channel, launcher }: Child) -> Result<Self, Error> {
+        channel.set_nonblocking(true)?;
+        let receiver = |end: Option<PipeReader>| {
+            end.map(|end| Receiver::from_owned_fd(end.into())).transpose()
+        };
+        let stdin = stdin.map(|end| Sender::from_owned_fd(end.into())).transpose()?;
+        Ok(Self {
+            stdin,
+            stdout: receiver(stdout)?,
+            stderr: receiver(stderr)?,
+            channel: channel.try_into()?,
+            launcher,
+        })
+    }
+}
+
+impl Launcher {
+    fn signal(&self, signal: i32) -> io::Result<()> {
+        Ok(kill(self.0, Signal::try_from(signal)?)?)
+    }
+}
+
+fn spawn(command: &Command, ends: &[(i32, Arc<OwnedFd>)]) -> io::Result<Pid> {
+    let mut actions = PosixSpawnFileActions::init()?;
+    // Out of the way first, in case one has the number that another is to get.
+    let clear = ends.iter().map(|(_, end)| sys::duplicate_from(end, CHANNEL + 1));
+    let clear = clear.collect::<nix::Result<Vec<_>>>()?;
+    ends.iter()
+        .zip(&clear)
+        .try_for_each(|((number, _), end)| actions.add_dup2(end.as_raw_fd(), *number))?;
+    let mut attributes = PosixSpawnAttr::init()?;
+    attributes
+        .set_sigmask(&SigSet::empty())
+        .and_then(|()| attributes.set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK))?;
+
+    let program =
+        CString::new(super::launcher(command.launcher.as_deref()).into_os_string().into_vec())?;
+    let args =
+        [program.clone(), CString::new(request::SUBCOMMAND)?, CString::new(CHANNEL.to_string())?];
+    let env = std::env::vars_os()
+        .map(|(name, value)| CString::new([name.into_vec(), value.into_vec()].join(&b'=')));
+    Ok(posix_spawnp(&program, &actions, &attributes, &args, &env.collect::<Result<Vec<_>, _>>()?)?)
+}
+
+fn drain(stream: Option<impl Read>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    stream.map(|mut stream| stream.read_to_end(&mut bytes)).transpose().and(Ok(bytes))
+}
+
+async fn drain_async(stream: Option<impl AsyncReadExt + Unpin>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(mut stream) = stream {
+        stream.read_to_end(&mut bytes).await?;
+    }
+    Ok(bytes)
+}
+
+fn parse(bytes: &[u8]) -> Result<Report, Error> {
+    let report: Report = serde_json::from_slice(bytes).map_err(|_| {
+        io::Error::other("it ended without a report; it was killed, or is another version")
+    })?;
+    if report.outcome == "refused" { Err(Error::Refused(report.into())) } else { Ok(report) }
+}

@@ -1,0 +1,98 @@
+//! Pid 1 of a container. The engine has made the namespaces and the mounts; the rest of the Plan is
+//! enforced as in our own sandbox, and the supervisor sees no difference.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::unistd::{Pid, chdir};
+
+use super::cores::Cores;
+use super::error::{Context, Error, Layer};
+use super::landlock::Rules;
+use super::message::{Channel, Message};
+use super::{command, init, network};
+use crate::plan::{Kind, Node, Plan, Stamp};
+use crate::sys;
+
+/// `door` is a socket, on which comes what `Sandbox::detached` returned.
+pub fn run(door: &Path) -> io::Result<()> {
+    let (_, passed) = sys::receive(UnixStream::connect(door)?, &mut [0])?;
+    let [socket, stdio @ ..] = <[OwnedFd; 4]>::try_from(passed).or(Err(Errno::EPROTO))?;
+    let channel = Channel::over(socket.into());
+    let Some((Message::Run(plan), _)) = channel.receive() else { return Ok(()) };
+    let ended =
+        start(&plan, stdio, &channel).map(|command| init::attend(command, &channel, &mut false));
+    init::conclude(ended, &channel, || {});
+    Ok(())
+}
+
+fn start(plan: &Plan, stdio: [OwnedFd; 3], channel: &Channel) -> Result<Pid, Error> {
+    init::settle_signals()?;
+    let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
+        .during(Layer::Landlock, "creating a Landlock ruleset")?;
+    let root = locate(Path::new("/")).during(Layer::Mounts, "opening /")?;
+    rules.grant(root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
+    for node in &plan.nodes {
+        if let Some(place) = find(node).on(Layer::Mounts, "checking", &node.path)? {
+            rules.grant(place, &node.kind).on(Layer::Landlock, "granting", &node.path)?;
+        }
+    }
+    let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
+
+    let mut passed = network::listen(&plan.listen)?;
+    passed.extend(
+        plan.shared
+            .as_ref()
+            .map(|path| locate(path.as_ref()))
+            .transpose()
+            .during(Layer::Mounts, "opening the home")?
+            .map(OwnedFd::from),
+    );
+    channel
+        .send_with(Message::Listeners, &passed.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>());
+    drop(passed);
+
+    prctl::set_no_new_privs()
+        .and_then(|()| prctl::set_dumpable(false))
+        .and_then(|()| sys::drop_capabilities())
+        .and_then(|()| sys::close_on_exec_from(3))
+        .during(Layer::Process, "dropping privileges")?;
+    chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
+    command::start(plan, Cores::current(), stdio.each_ref().map(AsFd::as_fd), None, ruleset)
+}
+
+/// Makes what belongs in a private directory, and checks that a mount is of the file that was planned.
+fn find(Node { path, kind, .. }: &Node) -> io::Result<Option<File>> {
+    let is_absent = path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    match kind {
+        // The engine has only the usual devices, and masks in /proc of its own.
+        _ if is_absent && (path.starts_with("/dev") || path.starts_with("/proc")) => {
+            return Ok(None);
+        }
+        Kind::Directory if is_absent => fs::create_dir(path)?,
+        Kind::Link(target) if is_absent => symlink(target, path)?,
+        Kind::File(contents) if is_absent => fs::write(path, contents)?,
+        _ => {}
+    }
+    let place = locate(path)?;
+    let found = Stamp::from(&place.metadata()?);
+    match kind {
+        Kind::Host(host)
+            if !host.devices
+                && (found.id != host.stamp.id || host.pinned && found != host.stamp) =>
+        {
+            Err(Errno::ESTALE.into())
+        }
+        _ => Ok(Some(place)),
+    }
+}
+
+fn locate(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)
+}

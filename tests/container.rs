@@ -1,0 +1,136 @@
+//! The container tier on real engines. Root sets each test's host up, and `scripts/programs` then
+//! runs it again as an ordinary user, for whom Podman is rootless.
+
+#[macro_use]
+#[path = "runner/behaviour.rs"]
+mod behaviour;
+#[path = "runner/subject.rs"]
+mod beds;
+mod support;
+
+use nix::sys::signal::Signal;
+use safe_cli_runner::runner::{self, Sandbox};
+use serde_json::Value;
+use subject::{Bed, PROMPT, Subject, block_on, stand_in};
+use support::vendor::Reply;
+use support::{Run, World, binary, eventually, finish, tools};
+
+/// Nothing that an engine stores or starts outlives the test.
+const HOST: &str = "
+    mount -t tmpfs -o mode=755 none /run
+    mkdir -p /var/lib/containers /run/tester; chown 54321 /run/tester
+    for place in /var/lib/containers /dev/shm /tmp; do mount -t tmpfs none $place; done
+    over() { { cat /etc/$1; echo $2; } > /run/$1; mount --bind /run/$1 /etc/$1; }
+    over passwd tester:x:54321:54321::/run/tester:/bin/sh; over group tester:x:54321:
+    over subuid tester:200000:65536; over subgid tester:200000:65536";
+
+const DOCKER: &str = "
+    PATH=/usr/sbin:$PATH dockerd --iptables=false --bridge=none --storage-driver=vfs --group=tester \
+        --data-root=/var/lib/containers/docker > /run/docker.log 2>&1 &
+    timeout 60 sh -c 'until docker version > /dev/null 2>&1; do sleep 0.1; done'";
+
+mod subject {
+    pub use super::beds::*;
+    use super::*;
+
+    pub fn with(subject: impl FnOnce(&World) -> Subject, test: impl FnOnce(&Bed)) {
+        after("", subject, test);
+    }
+
+    pub fn after(set_up: &str, subject: impl FnOnce(&World) -> Subject, test: impl FnOnce(&Bed)) {
+        let subject = |w: &World| Subject { sandbox: Sandbox::Container, ..subject(w) };
+        support::net::isolated_after(&["-pf", "--mount-proc"], &format!("{HOST}{set_up}"), |_| {
+            beds::with(subject, test)
+        });
+    }
+}
+
+fn claude_code(_: &World) -> Subject {
+    Subject::new("claude-code", tools("agents/node_modules/.bin/claude"))
+}
+
+behaviours! {
+    scripted: stand_in;
+    logged_in: |w| Subject { own_login: true, ..stand_in(w) };
+    real: claude_code;
+}
+
+#[test]
+fn a_refreshed_login_is_saved() {
+    let subject = |w: &World| Subject { own_login: true, ..stand_in(w) };
+    subject::with(subject, behaviour::two_calls_at_once_share_one_refresh_which_is_saved);
+}
+
+#[test]
+fn each_other_real_cli_answers() {
+    subject::with(stand_in, |bed| {
+        for name in ["codex", "gemini", "opencode"] {
+            let link = tools("agents/node_modules/.bin").join(name);
+            let flags = format!("--adapter {name} --binary {}", link.display());
+            assert_eq!(bed.run(&flags).ok(), "Hello from mock.");
+        }
+    });
+}
+
+fn confines_and_leaves_nothing(bed: &Bed, engine: &str) {
+    let flag = format!("--container-engine {engine}");
+    let canary =
+        format!(r#""env": {{"set": {{"CANARY": "{}"}}}}"#, bed.w.name("../outside/secret"));
+    let look = |members: &str| {
+        let policy = bed.w.write("../more.json", format!(r#"{{"version": 1, {members}}}"#));
+        bed.vendor.reply(Reply::hello());
+        bed.run(&format!("{flag} --model look --policy {}", policy.display())).ok();
+        serde_json::from_str::<Value>(bed.request().body["seen"].as_str().unwrap()).unwrap()
+    };
+    let seen = look(&canary);
+    assert!(seen["canary"] == false && seen["shell"] == false, "{seen}");
+    let grant = format!(r#"{canary}, "filesystem": {{"read": ["{}"]}}"#, bed.w.name("../outside"));
+    assert_eq!(look(&grant)["canary"], true);
+
+    bed.failed(bed.run(&format!("{flag} --model flood")), "output_limit");
+    let model = format!("--model {}", bed.w.marker());
+    for ending in [None, Some(Signal::SIGINT), Some(Signal::SIGKILL)] {
+        bed.vendor.reply(Reply::Hang);
+        let limit = if ending.is_some() { 60 } else { 5 };
+        let mut command = bed.command(&format!("{flag} {model} -p {PROMPT} --timeout {limit}"));
+        let call = command.spawn().unwrap();
+        eventually("the CLI asks", || bed.vendor.calls().len() == 1);
+        assert!(bed.w.survivors() > 1);
+        ending.inspect(|&signal| support::signal(&call, signal));
+        let ran = finish(call);
+        assert!(ending.is_some() || ran.err.contains("timeout"), "{ran:?}");
+        eventually("nothing is left", || {
+            let left = format!("{engine} ps -aq 2> /dev/null; ls /dev/shm | grep safe-cli");
+            bed.w.survivors() == 0 && bed.w.host(&left).out.is_empty()
+        });
+    }
+}
+
+#[test]
+fn podman_confines_and_leaves_nothing() {
+    subject::with(stand_in, |bed| confines_and_leaves_nothing(bed, "podman"));
+}
+
+#[test]
+fn docker_confines_and_leaves_nothing() {
+    subject::after(DOCKER, stand_in, |bed| {
+        confines_and_leaves_nothing(bed, "docker");
+        bed.vendor.reply(Reply::hello());
+        let real =
+            format!("--container-engine docker --binary {}", claude_code(bed.w).binary.display());
+        assert_eq!(bed.run(&real).ok(), "Hello from mock.");
+    });
+}
+
+#[test]
+fn with_no_working_engine_no_other_tier_is_taken() {
+    subject::with(stand_in, |bed| {
+        assert!(block_on(runner::probe(Some(&binary()))).container.is_ok());
+        let said =
+            bed.failed(bed.command("").env("PATH", "/absent").feed(PROMPT), "sandbox_required");
+        assert!(said.contains("podman or docker"), "{said}");
+        // No daemon runs here.
+        bed.failed(bed.run("--container-engine docker"), "sandbox_required");
+        assert!(bed.vendor.calls().is_empty());
+    });
+}
