@@ -15,15 +15,6 @@ use subject::{Bed, PROMPT, Subject, block_on, stand_in};
 use support::vendor::Reply;
 use support::{Run, World, binary, eventually, finish, tools};
 
-/// Nothing that an engine stores or starts outlives the test.
-const HOST: &str = "
-    mount -t tmpfs -o mode=755 none /run
-    mkdir -p /var/lib/containers /run/tester; chown 54321 /run/tester
-    for place in /var/lib/containers /dev/shm /tmp; do mount -t tmpfs none $place; done
-    over() { { cat /etc/$1; echo $2; } > /run/$1; mount --bind /run/$1 /etc/$1; }
-    over passwd tester:x:54321:54321::/run/tester:/bin/sh; over group tester:x:54321:
-    over subuid tester:200000:65536; over subgid tester:200000:65536";
-
 const DOCKER: &str = "
     PATH=/usr/sbin:$PATH dockerd --iptables=false --bridge=none --storage-driver=vfs --group=tester \
         --data-root=/var/lib/containers/docker > /run/docker.log 2>&1 &
@@ -39,9 +30,7 @@ mod subject {
 
     pub fn after(set_up: &str, subject: impl FnOnce(&World) -> Subject, test: impl FnOnce(&Bed)) {
         let subject = |w: &World| Subject { sandbox: Sandbox::Container, ..subject(w) };
-        support::net::isolated_after(&["-pf", "--mount-proc"], &format!("{HOST}{set_up}"), |_| {
-            beds::with(subject, test)
-        });
+        support::net::own_host(set_up, |_| beds::with(subject, test));
     }
 }
 

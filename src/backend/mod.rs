@@ -14,7 +14,8 @@
 //! to other users. The sandbox dies with that socket: when its `Child` is dropped, or this program ends.
 
 mod child;
-pub(crate) mod request;
+#[doc(hidden)]
+pub mod request;
 
 pub use child::{AsyncChild, Child, Output, Report, Stdio};
 

@@ -10,7 +10,9 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, renameat};
+use nix::fcntl::{
+    AT_FDCWD, FcntlArg, OFlag, OpenHow, ResolveFlag, fcntl, openat, openat2, renameat,
+};
 use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, UnlinkatFlags, access, unlinkat};
 
@@ -53,7 +55,11 @@ impl Destination {
         let text = serde_json::to_string(report)? + "\n";
         let (handle, name) = match self {
             Self::Stream(stream) if !patient && !host::takes_writes(&stream) => return Ok(()),
-            Self::Stream(mut stream) => return stream.write_all(text.as_bytes()),
+            Self::Stream(mut stream) => {
+                // A program's socket kills us on any change, which room for more of a long report is.
+                fcntl(&stream, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+                return stream.write_all(text.as_bytes());
+            }
             Self::File { handle, name, .. } => (handle, name),
         };
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();

@@ -70,8 +70,14 @@ impl Driver {
         };
         let outcome = outcome.await;
         self.record(outcome.as_ref().err());
+        let is_open = !cancelled.is_terminated();
         let result = match outcome {
-            Ok((answer, job)) => Ok(Event::Result(self.result(answer, &job).await.into())),
+            Ok((answer, job)) => tokio::select! {
+                biased;
+                result = self.result(answer, &job) => Ok(Event::Result(result.into())),
+                // A token counter can be slow.
+                _ = &mut cancelled, if is_open => Err(Error::cancelled()),
+            },
             Err(error) => Err(error),
         };
         let _ = self.events.send(result);
@@ -126,7 +132,11 @@ impl Driver {
             why = give_up => Err(Some(why)),
         };
         match ended {
-            Ok(outcome) => outcome,
+            Ok(outcome) => {
+                // Left to tokio's orphans, it would install a SIGCHLD handler in the caller.
+                tokio::spawn(async move { worker.wait().await });
+                outcome
+            }
             Err(why) => {
                 let _ = worker.start_kill();
                 let status = timeout(GRACE, worker.wait()).await.ok().and_then(Result::ok);

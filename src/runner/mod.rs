@@ -91,7 +91,9 @@ impl Runner {
         driver::Driver::new(self.clone(), adapter, mpsc::unbounded_channel().0).record(Some(error));
     }
 
-    fn start(&self, call: Call, deltas: bool) -> CliStream {
+    /// As `stream`, which may leave the deltas out.
+    #[doc(hidden)]
+    pub fn start(&self, call: Call, deltas: bool) -> CliStream {
         let ((sender, events), (cancel, cancelled)) =
             (mpsc::unbounded_channel(), oneshot::channel());
         tokio::spawn(

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backend;
 mod denies;
 mod explain;
 mod files;

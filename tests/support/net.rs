@@ -41,8 +41,21 @@ pub fn isolated(test: impl FnOnce(&World)) {
     isolated_after(&[], "", test);
 }
 
-/// With more flags for `unshare`, and shell lines that run there first.
-pub fn isolated_after(namespaces: &[&str], set_up: &str, test: impl FnOnce(&World)) {
+/// What rootless Podman needs of a user, and scratch places for all that an engine stores.
+const HOST: &str = "
+    mount -t tmpfs -o mode=755 none /run
+    mkdir -p /var/lib/containers /run/tester; chown 54321 /run/tester
+    for place in /var/lib/containers /dev/shm /tmp; do mount -t tmpfs none $place; done
+    over() { { cat /etc/$1; echo $2; } > /run/$1; mount --bind /run/$1 /etc/$1; }
+    over passwd tester:x:54321:54321::/run/tester:/bin/sh; over group tester:x:54321:
+    over subuid tester:200000:65536; over subgid tester:200000:65536";
+
+/// Also with its own processes, so that no daemon outlives it. Root runs `set_up` there first.
+pub fn own_host(set_up: &str, test: impl FnOnce(&World)) {
+    isolated_after(&["-pf", "--mount-proc"], &format!("{HOST}{set_up}"), test);
+}
+
+fn isolated_after(namespaces: &[&str], set_up: &str, test: impl FnOnce(&World)) {
     let w = World::new();
     let resolver =
         w.write("../resolv.conf", "nameserver 127.0.0.1\noptions attempts:1 timeout:1\n");
@@ -68,7 +81,7 @@ pub fn authority(w: &World) -> Arc<ServerConfig> {
     w.write("../ca.pem", ca.pem());
     let (key, names) = (
         KeyPair::generate().unwrap(),
-        ["good.test", "other.test", "a.cdn.test", "api.test", "127.0.0.1"],
+        ["good.test", "other.test", "a.cdn.test", "api.test", "github.com", "127.0.0.1"],
     );
     let leaf = CertificateParams::new(
         names.iter().chain(vendor::HOSTS).map(|&name| name.into()).collect::<Vec<_>>(),

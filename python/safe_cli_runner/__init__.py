@@ -1,0 +1,63 @@
+"""Calls agent CLIs as plain completions, and runs any command, in an unprivileged Linux sandbox.
+
+`run`, `stream` and `Runner` make model calls. `process` runs a command under a policy.
+"""
+
+from . import adapters, binary, errors, gate, process, runner, sandbox, transcript
+from ._native import VERSION as __version__
+from .config import ApiKey, OwnLogin, RunnerConfig
+from .errors import (
+    CliBinaryError,
+    CliCredentialError,
+    CliOutputLimitError,
+    CliUnavailable,
+    CommandRefused,
+    InvalidCall,
+    LockdownViolation,
+    PromptRefused,
+    SafeCliError,
+    SandboxRequired,
+)
+from .extras import as_langchain_tool, as_pydantic_ai_tool
+from .results import AuditEvent, CliDelta, CliResult, CliWarning
+from .runner import Runner, run, stream
+from .sandbox import Lockdown, Sandbox, probe
+from .transcript import Message
+
+__all__ = [
+    "ApiKey",
+    "AuditEvent",
+    "CliBinaryError",
+    "CliCredentialError",
+    "CliDelta",
+    "CliOutputLimitError",
+    "CliResult",
+    "CliUnavailable",
+    "CliWarning",
+    "CommandRefused",
+    "InvalidCall",
+    "Lockdown",
+    "LockdownViolation",
+    "Message",
+    "OwnLogin",
+    "PromptRefused",
+    "Runner",
+    "RunnerConfig",
+    "SafeCliError",
+    "Sandbox",
+    "SandboxRequired",
+    "__version__",
+    "adapters",
+    "as_langchain_tool",
+    "as_pydantic_ai_tool",
+    "binary",
+    "errors",
+    "gate",
+    "probe",
+    "process",
+    "run",
+    "runner",
+    "sandbox",
+    "stream",
+    "transcript",
+]

@@ -1,0 +1,117 @@
+"""As `subprocess.run` and `subprocess.Popen`."""
+
+import contextlib
+import select
+import subprocess
+import time
+from typing import Any, Unpack
+
+from . import protocol
+from .protocol import Args, Completed, Options, Report, Stream
+
+
+class Popen(subprocess.Popen[Any]):
+    """A running command. `kill` ends its every process; other signals are passed on to it."""
+
+    def __init__(
+        self,
+        args: Args,
+        *,
+        stdin: Stream = None,
+        stdout: Stream = None,
+        stderr: Stream = None,
+        text: bool = False,
+        encoding: str | None = None,
+        errors: str | None = None,
+        bufsize: int = -1,
+        **options: Unpack[Options],
+    ) -> None:
+        asked = protocol.request(args, options)
+        self._said = bytearray()
+        self._channel, theirs, launcher = protocol.connect()
+        with theirs:
+            super().__init__(
+                launcher,
+                bufsize,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                text=text,
+                encoding=encoding,
+                errors=errors,
+                pass_fds=[theirs.fileno()],
+            )
+        self.args = args
+        self._channel.sendall(asked)
+
+    @property
+    def report(self) -> Report:
+        """Waits for the end. Raises `CommandRefused` if the command never started."""
+        self.wait()
+        return protocol.parse(self._said)
+
+    def poll(self) -> int | None:
+        """As for any `Popen`."""
+        return self.wait() if self._listen(0) else None
+
+    def wait(self, timeout: float | None = None) -> int:
+        """As for any `Popen`. A command that never started gives 125 or more."""
+        if not self._listen(timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout or 0)
+        if super().wait() > 128 and self._said:
+            self.returncode = protocol.parse(self._said).returncode
+        return int(self.returncode)
+
+    def _listen(self, timeout: float | None) -> bool:
+        """Whether the launcher has said all. It cannot end while a long report is unread."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self._channel.fileno() >= 0:
+            if deadline is not None:
+                watched = select.poll()
+                watched.register(self._channel, select.POLLIN)
+                if not watched.poll(max(deadline - time.monotonic(), 0) * 1000):
+                    return False
+            with contextlib.suppress(ConnectionResetError):
+                if part := self._channel.recv(1 << 16):
+                    self._said += part
+                    continue
+            self._channel.close()
+        return True
+
+
+def run(
+    args: Args,
+    *,
+    input: str | bytes | None = None,
+    capture_output: bool = False,
+    check: bool = False,
+    stdin: Stream = None,
+    stdout: Stream = None,
+    stderr: Stream = None,
+    text: bool = False,
+    encoding: str | None = None,
+    errors: str | None = None,
+    **options: Unpack[Options],
+) -> Completed:
+    """Runs a command to its end.
+
+    Raises `CommandRefused` if it never started. `TimeoutExpired`, `CliOutputLimitError` and, with
+    `check`, `CalledProcessError` have the output so far and the report in `completed`.
+    """
+    with Popen(
+        args,
+        stdin=stdin if input is None else subprocess.PIPE,
+        stdout=subprocess.PIPE if capture_output else stdout,
+        stderr=subprocess.PIPE if capture_output else stderr,
+        text=text,
+        encoding=encoding,
+        errors=errors,
+        **options,
+    ) as process:
+        try:
+            output, complaints = process.communicate(input)
+        except BaseException:
+            process.kill()
+            raise
+    done = Completed(args, output, complaints, process.report)
+    return protocol.conclude(done, options.get("timeout"), check)

@@ -1,0 +1,105 @@
+import asyncio
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+import safe_cli_runner as scr
+from conftest import eventually, survivors
+from safe_cli_runner import process
+from safe_cli_runner._launcher import launcher
+
+
+@pytest.fixture(params=["blocking", "async"])
+def run(request):
+    if request.param == "blocking":
+        return process.run
+    return lambda *args, **options: asyncio.run(process.run_async(*args, **options))
+
+
+def test_a_file_is_hidden_until_it_is_granted(run, tmp_path):
+    file = tmp_path / "--odd name"
+    file.write_text("canary\r\n")
+    hidden = run(["cat", file], capture_output=True)
+    assert (hidden.returncode, hidden.stdout) == (1, b"")
+    done = run(["cat", file], read=file, capture_output=True, text=True, check=True)
+    assert done.stdout == "canary\n" and done.report.details["enforced"]["seccomp"]
+
+
+@pytest.mark.parametrize("size", [0, 5_000_000])
+def test_input_comes_back_whole(run, size):
+    data = b"\xff\0" * size
+    assert run(["cat"], input=data, capture_output=True, timeout=30).stdout == data
+
+
+def test_only_named_variables_get_in(run, monkeypatch):
+    monkeypatch.setenv("MINE", "1")
+    line = ["sh", "-c", "echo $MINE,$SET"]
+    assert run(line, capture_output=True).stdout == b",\n"
+    assert (
+        run(line, env={"SET": "a=b"}, env_pass=["MINE"], capture_output=True).stdout == b"1,a=b\n"
+    )
+
+
+def test_each_ending_is_told_apart(run):
+    assert run(["sh", "-c", "exit 124"]).returncode == 124
+    assert run(["sh", "-c", "kill -9 $$"]).returncode == -9
+    with pytest.raises(subprocess.CalledProcessError):
+        run(["false"], check=True)
+    with pytest.raises(subprocess.TimeoutExpired) as late:
+        run(["sh", "-c", "echo early; sleep 99"], timeout=0.5, capture_output=True)
+    assert late.value.stdout == b"early\n"
+    with pytest.raises(scr.CliOutputLimitError) as long:
+        run(["yes"], max_stdout=4, capture_output=True)
+    assert long.value.completed.stdout == b"y\ny\n"
+    with pytest.raises(scr.CommandRefused) as missing:
+        run(["no-such-program"], capture_output=True)
+    assert missing.value.status == 127
+    with pytest.raises(scr.CommandRefused, match="--raed"):
+        run(["true"], raed=["."])
+    with pytest.raises(TypeError, match="list"):
+        run("ls -l")
+    with pytest.raises(ValueError, match="NUL"):
+        run(["echo", "a\0b"])
+
+
+def test_a_report_longer_than_the_sockets_buffer_arrives(run):
+    with pytest.raises(scr.CommandRefused) as caught:
+        run(["true"], read="/" + "x" * 1_000_000)
+    assert len(str(caught.value)) > 1_000_000
+
+
+def test_every_flag_of_exec_is_a_keyword():
+    shown = subprocess.check_output([launcher(), "exec", "-h"], text=True)
+    flags = {name.replace("-", "_") for name in re.findall(r"^ +--([\w-]+)", shown, re.MULTILINE)}
+    for_a_shell = {"keep_fd", "report", "output_format", "allow_outside_cache_root"}
+    assert flags - for_a_shell == process.Options.__annotations__.keys() - {"env_pass"}
+
+
+def test_popen_streams_and_signals():
+    with process.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+        child.stdin.write(b"one\n")
+        assert child.stdout.readline() == b"one\n" and child.poll() is None
+        with pytest.raises(subprocess.TimeoutExpired):
+            child.wait(0.01)
+        child.terminate()
+        assert child.wait() == child.report.returncode == -signal.SIGTERM
+
+
+@pytest.mark.anyio
+async def test_no_process_outlives_a_cancelled_task_or_its_program(marker):
+    line = ["sh", "-c", "setsid sh -c 'sleep 99; :' $0 & yes | head -c1M; wait", marker]
+    task = asyncio.create_task(process.run_async(line, capture_output=True))
+    await eventually(lambda: survivors(marker) >= 2)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    await eventually(lambda: not survivors(marker))
+
+    code = f"import safe_cli_runner as s; s.process.run({line}, capture_output=True)"
+    owner = await asyncio.create_subprocess_exec(sys.executable, "-c", code)
+    await eventually(lambda: survivors(marker) >= 3)
+    owner.kill()
+    await owner.wait()
+    await eventually(lambda: not survivors(marker))
