@@ -1,19 +1,15 @@
 //! The proxy and the broker beside a direct loopback connection, in a network of their own.
 //! This program is the server, and also the client, inside the sandbox and outside.
 
-mod common;
-#[path = "../tests/support/mod.rs"]
-mod support;
-
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use common::{Bench, figure, medians, peak_resident_kib, run, target, times};
+use crate::common::{Bench, Section, figure, medians, peak_resident_kib, run, target, times};
+use crate::support::net;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
-use support::net;
 
 const BLOCK: usize = 128 << 10;
 const BLOCKS: usize = 32 << 10;
@@ -22,20 +18,7 @@ const CROWD: usize = 500;
 const STREAM: &str =
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
 
-fn main() {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let args: Vec<_> = std::env::args().skip(1).collect();
-    if let [client, work, port] = &args[..]
-        && client == "client"
-    {
-        return act_as_client(work, port);
-    }
-    match net::again_in_own_network(&[], "") {
-        Some(mut again) => run(again.args(args)),
-        None => common::run_sections(&[("tunnel", tunnel), ("events", events), ("crowd", crowd)]),
-    }
-}
+pub const SECTIONS: &[Section] = &[("tunnel", tunnel), ("events", events), ("crowd", crowd)];
 
 fn tunnel(bench: &Bench) {
     net::listen(7001, |mut socket| send_all(&mut socket));
@@ -124,7 +107,7 @@ fn with_key(command: &mut Command) -> &mut Command {
     command.env("ANTHROPIC_API_KEY", "sk-made-up").stdout(Stdio::piped())
 }
 
-fn act_as_client(work: &str, port: &str) {
+pub fn act_as_client(work: &str, port: &str) {
     let request = |_| {
         let mut socket = connect(port);
         socket.write_all(b"GET /v1/models HTTP/1.1\r\n\r\n").unwrap();

@@ -1,18 +1,14 @@
 //! Each encoder, with a write for every line as in a real run.
 
-mod common;
-
 use std::fs::{self, File};
 use std::time::Instant;
 
-use common::{Bench, figure, medians, run, target, times};
+use crate::common::{Bench, Section, figure, medians, run, target, times};
 use safe_cli_runner::headless::{About, Encoder, Event, Format, Lines, Profile};
 
 const DELTAS: usize = 1_000_000;
 
-fn main() {
-    common::run_sections(&[("encoders", encoders), ("capture", capture)]);
-}
+pub const SECTIONS: &[Section] = &[("encoders", encoders), ("capture", capture)];
 
 fn encoders(_: &Bench) {
     for profile in [Profile::Native, Profile::Anthropic, Profile::Openai] {

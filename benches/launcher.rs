@@ -1,30 +1,19 @@
-//! The launcher beside bubblewrap, as an ordinary user. `cargo bench -- WORD` picks sections.
-
-mod common;
+//! The launcher beside bubblewrap, as an ordinary user.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use common::{Bench, figure, medians, peak_resident_kib, run, target, times};
+use crate::common::{Bench, Section, figure, medians, peak_resident_kib, run, target, times};
 
 const BUBBLEWRAP: &str = "bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr \
     --symlink usr/lib /lib --symlink usr/lib64 /lib64 --symlink usr/bin /bin \
     --proc /proc --dev /dev --tmpfs /tmp";
 const TRUE: &str = "/usr/bin/true";
 
-fn main() {
-    let version = Command::new("bwrap").arg("--version").status();
-    assert!(version.is_ok(), "install bubblewrap, the baseline");
-    common::run_sections(&[
-        ("launch", launch),
-        ("files", files),
-        ("grants", grants),
-        ("relay", relay),
-        ("pin", pin),
-    ]);
-}
+pub const SECTIONS: &[Section] =
+    &[("launch", launch), ("files", files), ("grants", grants), ("relay", relay), ("pin", pin)];
 
 fn launch(bench: &Bench) {
     // Nothing is dialled: `true` makes no request.

@@ -1,15 +1,11 @@
 //! The review tools on a policy of 10,000 rules.
 
-mod common;
-
 use std::fs;
 
-use common::{Bench, medians, target};
+use crate::common::{Bench, Section, medians, target};
 use serde_json::json;
 
-fn main() {
-    common::run_sections(&[("review", review)]);
-}
+pub const SECTIONS: &[Section] = &[("review", review)];
 
 fn review(bench: &Bench) {
     let path = |index: usize| bench.root.join(format!("tree/{}/{index}", index % 100));

@@ -1,10 +1,6 @@
 //! Model calls beside the same CLI with no sandbox, against a mock in a network of their own.
 //! `scripts/programs` installs the CLIs.
 
-mod common;
-#[path = "../tests/support/mod.rs"]
-mod support;
-
 use std::fs;
 use std::hint::black_box;
 use std::io::Write;
@@ -12,26 +8,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use common::{Bench, figure, medians, run, target, times};
+use crate::common::{Bench, Section, figure, medians, run, target, times};
+use crate::support::vendor::{Reply, Vendor};
+use crate::support::{net, tools};
 use safe_cli_runner::runner::adapters::{Adapter, SHIPPED, Values};
 use safe_cli_runner::runner::{ApiKey, Call, Message, Runner, RunnerConfig, gate, transcript};
-use support::vendor::{Reply, Vendor};
-use support::{net, tools};
 
 const KEY: &str = "sk-made-up";
 const BASE_URL: &str = "http://127.0.0.1:8080";
 
-fn main() {
-    let Some(mut again) = net::again_in_own_network(&[], "") else {
-        return common::run_sections(&[("calls", calls), ("text", text)]);
-    };
-    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let caches =
-        [Some("/var/cache".into()), cache, std::env::home_dir().map(|home| home.join(".cache"))];
-    let mut places = caches.into_iter().flatten().map(|cache| cache.join("safe-cli-test-tools"));
-    let tools = places.find(|place| place.exists()).expect("run scripts/programs first");
-    run(again.args(std::env::args().skip(1)).env("SAFE_CLI_TOOLS", tools));
-}
+pub const SECTIONS: &[Section] = &[("calls", calls), ("text", text)];
 
 fn calls(bench: &Bench) {
     let vendor = Vendor::start(8080, None);

@@ -15,6 +15,7 @@ async fn main() -> Result<(), Error> {
         match event? {
             Event::Delta(delta) => print!("{}", delta.text),
             Event::Result(result) => println!("\n{} tokens", result.output_tokens),
+            Event::Step(_) => {}
         }
     }
     Ok(())

@@ -53,6 +53,19 @@ pub struct Problem {
 }
 
 pub fn parse<T: Format>(bytes: &[u8]) -> Result<T, Problem> {
+    read(bytes, Some((T::NAME, T::VERSION)), || format!("the least {} is {}", T::NAME, T::LEAST))
+}
+
+/// For a format of someone else's, where a `version` is no concern of ours.
+pub fn parse_foreign<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    read(bytes, None, || "it needs one JSON object".into())
+}
+
+fn read<T: DeserializeOwned>(
+    bytes: &[u8],
+    format: Option<(&str, u64)>,
+    least: impl Fn() -> String,
+) -> Result<T, Problem> {
     let text = str::from_utf8(bytes).map_err(|error| Problem {
         line: Some(1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count()),
         problem: "this is not UTF-8 text; save the file as UTF-8".into(),
@@ -66,24 +79,19 @@ pub fn parse<T: Format>(bytes: &[u8]) -> Result<T, Problem> {
                 error.kind()
             ),
         })?;
-    let empty = || format!("the file is empty; the least {} is {}", T::NAME, T::LEAST);
+    let empty = || format!("the file is empty; {}", least());
     let value = tree.value.ok_or_else(|| <Problem as de::Error>::custom(empty()))?;
     let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     let root = Node { value: &value, breaks: &breaks };
 
     // A later version's keys would otherwise be taken for typing errors.
-    let version = value.as_object().and_then(|object| object.get("version"));
+    let version = value.as_object().and_then(|object| format.and(object.get("version")));
     let version =
         version.map(|version| Located::<u64>::deserialize(Item::Node(root.child(&version.value))));
-    match version.transpose()? {
-        Some(version) if version.value != T::VERSION => Err(Problem {
+    match version.transpose()?.zip(format) {
+        Some((version, (name, ours))) if version.value != ours => Err(Problem {
             line: Some(version.line),
-            problem: format!(
-                "this safe-cli reads {} version {}, not {}",
-                T::NAME,
-                T::VERSION,
-                version.value
-            ),
+            problem: format!("this safe-cli reads {name} version {ours}, not {}", version.value),
         }),
         _ => T::deserialize(Item::Node(root)),
     }

@@ -27,3 +27,4 @@ mod settings;
 mod smoke;
 mod sys;
 mod text;
+mod workspace;

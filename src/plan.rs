@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::net::SocketAddrV4;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -45,6 +45,14 @@ pub struct Node {
     /// The path is in a file system of the sandbox's own, where it has to be created. Otherwise it
     /// exists already and is only mounted over.
     pub create: bool,
+    /// For `Host`, the host's path if that is another, as for a copy that stands in for the original.
+    pub source: Option<OsString>,
+}
+
+impl Node {
+    pub fn on_host(&self) -> &Path {
+        self.source.as_ref().map_or(&self.path, Path::new)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

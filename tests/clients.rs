@@ -77,11 +77,15 @@ fn the_smoke_checklist_passes_with_each_real_cli() {
     subject::with(stand_in, |bed| {
         for adapter in ["claude-code", "codex", "gemini", "opencode"] {
             let link = tools("agents/node_modules/.bin").join(adapter.trim_end_matches("-code"));
+            bed.vendor.reply(support::vendor::Reply::Tools(vec![support::vendor::shell(
+                adapter,
+                "cat README.md",
+            )]));
             let mut smoke = bed.w.cli(&format!(
                 "smoke headless --adapter {adapter} --binary {} --base-url http://127.0.0.1:8080",
                 link.display()
             ));
-            smoke.envs(subject::KEYS).run().ok();
+            assert_eq!(smoke.envs(subject::KEYS).run().ok().lines().count(), 12);
         }
     });
 }

@@ -61,6 +61,20 @@ fn each_other_real_cli_answers() {
     });
 }
 
+#[test]
+fn an_agent_works_in_a_copy_and_is_verified_there() {
+    subject::with(claude_code, |bed| {
+        bed.w.write("a.txt", "one\n");
+        bed.w.commit();
+        let line = "echo two > a.txt && git commit -qam Two && ! cat ../outside/secret";
+        bed.vendor.reply(Reply::Tools(vec![support::vendor::shell("claude-code", line)]));
+        let ran =
+            bed.command("--allow-tools --apply").arg("--verify=git log | grep Two").feed(PROMPT);
+        assert!(ran.code == 0 && ran.err.contains("of which failed: 0"), "{ran:?}");
+        assert_eq!(bed.w.host("cat a.txt; git log --format=%s").ok(), "two\nFirst");
+    });
+}
+
 fn confines_and_leaves_nothing(bed: &Bed, engine: &str) {
     let flag = format!("--container-engine {engine}");
     let canary =

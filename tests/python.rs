@@ -22,6 +22,7 @@ fn pytest(file: &str) {
                 "hello" => Some(Reply::hello()),
                 "text" => Some(Reply::Text(vec![text])),
                 "raw" => Some(Reply::Raw { content_type: "text/event-stream", body: text }),
+                "shell" => Some(Reply::Tools(vec![support::vendor::shell("claude-code", &text)])),
                 "hang" => Some(Reply::Hang),
                 "tool" => Some(Reply::ToolCall),
                 "limit" => Some(Reply::TokenLimit),

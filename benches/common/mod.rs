@@ -1,6 +1,5 @@
 //! Commands are taken in turn within one run and compared by their medians, because absolute times
 //! drift between runs.
-#![allow(dead_code, reason = "each benchmark uses its own part")]
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -14,17 +13,23 @@ const ORDINARY_ID: u32 = 54321;
 
 pub type Section = (&'static str, fn(&Bench));
 
-/// Runs the sections that the command line names, or all.
-pub fn run_sections(sections: &[Section]) {
+/// Those that the command line names, or all.
+pub fn chosen(groups: &[&[Section]]) -> Vec<Section> {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    groups
+        .concat()
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+        .collect()
+}
+
+pub fn run_sections(sections: &[Section]) {
     // On disk, because digests of files on a tmpfs are never cached.
     let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
     let bench = Bench::new(scratch.path());
     for (name, section) in sections {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            println!("\n{name}");
-            section(&bench);
-        }
+        println!("\n{name}");
+        section(&bench);
     }
 }
 

@@ -5,6 +5,7 @@
 
 from . import adapters, binary, errors, gate, process, runner, sandbox, transcript
 from ._native import VERSION as __version__
+from .agent import Agent, AgentMessage, ToolRequest, ToolResult, Work
 from .config import ApiKey, OwnLogin, RunnerConfig
 from .errors import (
     CliBinaryError,
@@ -25,6 +26,8 @@ from .sandbox import Lockdown, Sandbox, probe
 from .transcript import Message
 
 __all__ = [
+    "Agent",
+    "AgentMessage",
     "ApiKey",
     "AuditEvent",
     "CliBinaryError",
@@ -46,6 +49,9 @@ __all__ = [
     "SafeCliError",
     "Sandbox",
     "SandboxRequired",
+    "ToolRequest",
+    "ToolResult",
+    "Work",
     "__version__",
     "adapters",
     "as_langchain_tool",

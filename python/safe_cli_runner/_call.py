@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable
 from typing import TypeVar
 
-from . import _native, _tokens, errors, results
+from . import _native, _tokens, agent, errors, results
 from .config import RunnerConfig
 from .results import CliDelta, CliResult
 
 T = TypeVar("T")
+Item = CliDelta | agent.Step | CliResult
 
 
 async def _settled(value: Awaitable[T] | T) -> T:
@@ -28,12 +29,14 @@ class Call:
         self._refusal: Exception | None = None
         self._ended = False
 
-    async def items(self) -> AsyncGenerator[CliDelta | CliResult, None]:
+    async def items(self) -> AsyncGenerator[Item, None]:
         try:
             while not self._ended:
                 match await self._next():
                     case "delta", text:
                         yield CliDelta(text)
+                    case "step", text:
+                        yield agent._step(text)
                     case "gate", prompt:
                         self._ask(self._gate(prompt))
                     case "count", asked:

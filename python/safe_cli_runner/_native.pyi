@@ -23,6 +23,7 @@ class Runner:
         adapter: _Path,
         model: str | None,
         system_prompt: str,
+        agent: object,
         gate: str,
         deltas: bool,
     ) -> Call: ...

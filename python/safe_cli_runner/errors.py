@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable
 
+from .agent import Work, _work
+
 
 class SafeCliError(Exception):
     """The base of them all. Branch on the class or on `code`, and never on the message."""
@@ -13,6 +15,7 @@ class SafeCliError(Exception):
         code: str = "",
         status: int | None = None,
         pattern_ids: Iterable[str] = (),
+        work: Work | None = None,
     ) -> None:
         super().__init__(message)
         self.code = code
@@ -21,6 +24,8 @@ class SafeCliError(Exception):
         """What the vendor answered, if it was an HTTP error."""
         self.pattern_ids = tuple(pattern_ids)
         """What the gate found."""
+        self.work = work
+        """What an agent had done."""
 
 
 class InvalidCall(SafeCliError, ValueError):
@@ -73,4 +78,4 @@ _KINDS = {
 
 def _of(text: str) -> SafeCliError:
     kind, fields = json.loads(text)
-    return _KINDS[kind](**fields)
+    return _KINDS[kind](**fields | {"work": _work(fields["work"])})

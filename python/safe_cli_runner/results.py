@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from .agent import Work, _work
 from .sandbox import Sandbox
 
 
@@ -68,6 +69,8 @@ class CliResult:
     check: str
     """How the lockdown was checked: "wire" or "output"."""
     warnings: tuple[CliWarning, ...]
+    work: Work | None
+    """What an agent did."""
 
 
 def _fields(found: dict[str, Any]) -> dict[str, Any]:
@@ -83,4 +86,5 @@ def _result(text: str) -> CliResult:
     fields = _fields(json.loads(text))
     fields["audit"] = AuditEvent(**_fields(fields["audit"]))
     fields["warnings"] = tuple(CliWarning(**warning) for warning in fields["warnings"])
+    fields["work"] = _work(fields["work"])
     return CliResult(duration_s=fields["audit"].duration_s, **fields)

@@ -1,12 +1,16 @@
-"""Calls an agent CLI as a plain completion: one prompt, one answer, no tools."""
+"""Calls an agent CLI as a plain completion: one prompt, one answer, no tools.
+
+With an `Agent`, its tools are on.
+"""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from . import _native, gate, transcript
-from ._call import Call
+from ._call import Call, Item
 from ._launcher import launcher
 from .adapters import CLAUDE_CODE, Adapter
+from .agent import Agent
 from .config import ApiKey, OwnLogin, RunnerConfig
 from .results import AuditEvent, CliDelta, CliResult
 from .transcript import Chat
@@ -41,9 +45,12 @@ class Runner:
         adapter: Adapter = CLAUDE_CODE,
         model: str | None = None,
         system_prompt: str = "",
+        agent: Agent | None = None,
     ) -> CliResult:
         """The answer, or a `SafeCliError`. Cancelling the task kills the sandbox."""
-        async with aclosing(self._items(messages, adapter, model, system_prompt, False)) as items:
+        async with aclosing(
+            self._items(messages, adapter, model, system_prompt, agent, False)
+        ) as items:
             result = await anext(items)
         assert isinstance(result, CliResult)
         return result
@@ -55,19 +62,27 @@ class Runner:
         adapter: Adapter = CLAUDE_CODE,
         model: str | None = None,
         system_prompt: str = "",
-    ) -> AsyncGenerator[CliDelta | CliResult, None]:
+        agent: Agent | None = None,
+    ) -> AsyncGenerator[Item, None]:
         """Deltas, and then the result. An error voids the deltas. Leaving kills the sandbox."""
-        return self._items(messages, adapter, model, system_prompt, True)
+        return self._items(messages, adapter, model, system_prompt, agent, True)
 
     async def _items(
-        self, messages: Chat | str, adapter: Adapter, model: str | None, system: str, deltas: bool
-    ) -> AsyncGenerator[CliDelta | CliResult, None]:
+        self,
+        messages: Chat | str,
+        adapter: Adapter,
+        model: str | None,
+        system: str,
+        agent: Agent | None,
+        deltas: bool,
+    ) -> AsyncGenerator[Item, None]:
         chosen = self.config.prompt_gate
         started = self._native.start(
             messages if isinstance(messages, str) else transcript._pairs(messages),
             adapter.file or adapter.name,
             model,
             system,
+            agent,
             "none" if chosen is None else "default" if chosen is gate.default else "own",
             deltas,
         )
@@ -82,11 +97,14 @@ async def run(
     adapter: Adapter = CLAUDE_CODE,
     model: str | None = None,
     system_prompt: str = "",
+    agent: Agent | None = None,
     config: RunnerConfig | None = None,
 ) -> CliResult:
     """`Runner.run`, with a runner of its own."""
     runner = Runner(config)
-    return await runner.run(messages, adapter=adapter, model=model, system_prompt=system_prompt)
+    return await runner.run(
+        messages, adapter=adapter, model=model, system_prompt=system_prompt, agent=agent
+    )
 
 
 def stream(
@@ -95,9 +113,10 @@ def stream(
     adapter: Adapter = CLAUDE_CODE,
     model: str | None = None,
     system_prompt: str = "",
+    agent: Agent | None = None,
     config: RunnerConfig | None = None,
-) -> AsyncGenerator[CliDelta | CliResult, None]:
+) -> AsyncGenerator[Item, None]:
     """`Runner.stream`, with a runner of its own."""
     return Runner(config).stream(
-        messages, adapter=adapter, model=model, system_prompt=system_prompt
+        messages, adapter=adapter, model=model, system_prompt=system_prompt, agent=agent
     )

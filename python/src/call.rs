@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
-use crate::config::Config;
+use crate::config::{Config, Tools};
 use crate::{exception, messages, to_json};
 
 /// A forked process has none of its parent's threads, so it starts its own.
@@ -92,6 +92,7 @@ impl Runner {
         adapter: PathBuf,
         model: Option<String>,
         system_prompt: String,
+        agent: Option<Tools>,
         gate: &str,
         deltas: bool,
     ) -> PyResult<Call> {
@@ -102,6 +103,8 @@ impl Runner {
         let adapter = Adapter::find(adapter).map_err(|error| exception(py, &error))?;
         let call = runner::Call::new(prompt).adapter(&adapter).system_prompt(system_prompt);
         let call = model.into_iter().fold(call, runner::Call::model);
+
+        let call = agent.into_iter().map(Into::into).fold(call, runner::Call::agent);
 
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let (events, answer, cancelled) = Default::default();
@@ -154,6 +157,7 @@ async fn deliver(runner: runner::Runner, call: runner::Call, deltas: bool, mailb
         tokio::select! {
             item = stream.next() => match item {
                 Some(Ok(Event::Delta(delta))) => mailbox.post("delta", delta.text),
+                Some(Ok(Event::Step(step))) => mailbox.post("step", to_json(&step)),
                 Some(Ok(Event::Result(result))) => mailbox.post("result", to_json(&result)),
                 Some(Err(error)) => mailbox.post("error", to_json(&json!([error.kind(), error]))),
                 None => return,

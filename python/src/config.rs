@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use safe_cli_runner::runner::{ApiKey, Credential, OwnLogin, RunnerConfig};
+use safe_cli_runner::runner::{Agent, ApiKey, Credential, OwnLogin, RunnerConfig};
 
 use crate::invalid;
 
@@ -27,6 +27,52 @@ pub struct Config {
     container_engine: Option<PathBuf>,
     config_file: Option<PathBuf>,
     allow_outside_cache_root: bool,
+}
+
+#[derive(FromPyObject)]
+pub struct Tools {
+    repo: PathBuf,
+    patch: Option<PathBuf>,
+    apply: bool,
+    verify: Option<String>,
+    max_turns: u64,
+    max_requests: u64,
+    max_tokens: Option<u64>,
+    allow_hosts: Vec<String>,
+    deny: Vec<PathBuf>,
+    web_tools: bool,
+    user_instructions: bool,
+}
+
+impl From<Tools> for Agent {
+    fn from(tools: Tools) -> Self {
+        let Tools {
+            repo,
+            patch,
+            apply,
+            verify,
+            max_turns,
+            max_requests,
+            max_tokens,
+            allow_hosts,
+            deny,
+            web_tools,
+            user_instructions,
+        } = tools;
+        Self {
+            repo,
+            patch,
+            apply,
+            verify,
+            max_turns,
+            max_requests,
+            max_tokens,
+            allow_hosts,
+            deny,
+            web_tools,
+            user_instructions,
+        }
+    }
 }
 
 #[derive(FromPyObject)]

@@ -152,3 +152,21 @@ def test_probe_tries_each_tier(monkeypatch):
     monkeypatch.setenv("PATH", "/absent")
     found = scr.probe()
     assert scr.Sandbox.OS in found and "podman" in found.problems[scr.Sandbox.CONTAINER]
+
+
+async def test_an_agent_streams_its_steps_and_its_work_comes_with_an_error_too(tmp_path):
+    vendor("shell", "echo new > made.txt")
+    items = [
+        item async for item in scr.stream("Go.", agent=scr.Agent(tmp_path), config=configured())
+    ]
+    kinds = [type(item) for item in items if not isinstance(item, CliDelta)]
+    assert kinds == [scr.AgentMessage, scr.ToolRequest, scr.ToolResult, CliResult]
+    work = items[-1].work
+    assert (work.changed_files, work.tool_calls, work.applied) == (("made.txt",), 1, False)
+    with pytest.raises(scr.CliUnavailable) as caught:
+        await scr.run(
+            "Go.", agent=scr.Agent(tmp_path, apply=True, verify="false"), config=configured()
+        )
+    assert caught.value.work.patch.sha256 == work.patch.sha256 and not list(tmp_path.iterdir())
+    await scr.run("Go.", agent=scr.Agent(tmp_path, apply=True), config=configured())
+    assert (tmp_path / "made.txt").read_text() == "new\n"

@@ -72,8 +72,11 @@ def test_a_report_longer_than_the_sockets_buffer_arrives(run):
 
 def test_every_flag_of_exec_is_a_keyword():
     shown = subprocess.check_output([launcher(), "exec", "-h"], text=True)
-    flags = {name.replace("-", "_") for name in re.findall(r"^ +--([\w-]+)", shown, re.MULTILINE)}
-    for_a_shell = {"keep_fd", "report", "output_format", "allow_outside_cache_root"}
+    flags = {
+        name.replace("-", "_")
+        for name in re.findall(r"^ +(?:-\w, )?--([\w-]+)", shown, re.MULTILINE)
+    }
+    for_a_shell = {"keep_fd", "report", "output_format", "allow_outside_cache_root", "help"}
     assert flags - for_a_shell == process.Options.__annotations__.keys() - {"env_pass"}
 
 

@@ -105,6 +105,16 @@ pub struct Exec {
     #[arg(long, hide = true)]
     pub rehearse: Option<u16>,
 
+    /// Show the command a copy of this repository, and keep its changes as a patch
+    #[arg(short, long, value_name = "DIR", help_heading = "Workspace")]
+    pub repo: Option<PathBuf>,
+    /// Write the patch there
+    #[arg(long, value_name = "FILE", requires = "repo", help_heading = "Workspace")]
+    pub patch: Option<PathBuf>,
+    /// If the command exits 0, bring its changes to the repository, whole or not at all
+    #[arg(long, requires = "repo", help_heading = "Workspace")]
+    pub apply: bool,
+
     /// Let the command reach this host, or *.SUFFIX, through the proxy; port 443 unless given
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
     allow_host: Vec<String>,

@@ -20,6 +20,7 @@ use crate::policy::Origin;
 use crate::report::{self, Destination, REFUSED, Report};
 use crate::resolve::{self, Prepared, Request};
 use crate::review::verify;
+use crate::workspace::{Repo, Workspace};
 
 struct Run {
     args: Exec,
@@ -113,8 +114,16 @@ impl Run {
         let (mut policy, command, cwd, keep_fds) =
             (policy?, args.command.clone(), args.cwd.clone(), args.keep_fd.clone());
         args.rehearse.inspect(|_| verify::adapt_policy(&mut policy));
-        let request = Request { command, cwd, keep_fds, host_outputs, ..Request::default() };
+        let repo = args
+            .repo
+            .as_ref()
+            .map(|repo| Repo::grant(caller, repo, args.patch.as_deref(), &mut policy))
+            .transpose()?;
+        let mut request = Request { command, cwd, keep_fds, host_outputs, ..Request::default() };
+        repo.iter().for_each(|repo| repo.complete(caller, &mut request));
         let mut prepared = resolve::prepare(caller, &policy, request)?;
+        let sandbox = sandbox?;
+        let workspace = repo.map(|repo| repo.copy(caller, &policy, &mut prepared)).transpose()?;
         args.rehearse
             .zip(prepared.egress.as_mut())
             .into_iter()
@@ -131,9 +140,15 @@ impl Run {
                 .map(|attached| tracer = Some(attached))
         };
         let outcome =
-            sandbox?.run(&prepared.plan, args.explain_denials.then_some(&mut attach), &mut serve);
+            sandbox.run(&prepared.plan, args.explain_denials.then_some(&mut attach), &mut serve);
         let blocked = self.check_guards(&prepared);
-        let outcome = *self.outcome.insert(outcome?);
+        let outcome = match outcome {
+            Ok(outcome) => *self.outcome.insert(outcome),
+            Err(error) => {
+                workspace.map(Workspace::close);
+                return Err(error.into());
+            }
+        };
         let exited = matches!(outcome.ending, Ending::Finished(status) if status.code().is_some());
         self.patient = exited && prepared.plan.limits.timeout.is_none();
 
@@ -153,10 +168,23 @@ impl Run {
                 .extend(denials::network_lines(&summary).into_iter().filter(|_| for_a_person));
             report.add_network(enforced, summary);
         }
+        if let Some(workspace) = workspace {
+            self.conclude(workspace, &mut report);
+        }
         if for_a_person {
             self.notes.extend(self.hint(&prepared, report.exit_code));
         }
         Ok(report)
+    }
+
+    fn conclude(&mut self, mut workspace: Workspace, report: &mut Report) {
+        let is_wanted = self.args.apply && report.exit_code == 0;
+        let done =
+            workspace.export().and_then(|()| if is_wanted { workspace.apply() } else { Ok(()) });
+        done.unwrap_or_else(|error| report.fail(error.to_string()));
+        let changes = report.workspace.insert(workspace.close());
+        let is_known = self.args.patch.is_some() && report.exit_code == 0;
+        self.notes.extend(changes.whereabouts().filter(|_| !is_known && self.capture.is_none()));
     }
 
     /// How long what the command sent last may take to leave.

@@ -42,6 +42,9 @@ pub fn main() -> u8 {
     match first.to_str() {
         Some(request::SUBCOMMAND) => return serve::run(words.next()),
         Some(worker::WORKER) => return worker::main(words),
+        Some(worker::verify::VERIFY) => {
+            return worker::verify::main(words.next().unwrap_or_default());
+        }
         Some(worker::TRIAL) => return worker::trial(words.next().unwrap_or_default()),
         Some(container::GUEST) => {
             return guest::run(words.next().unwrap_or_default().as_ref()).is_err().into();

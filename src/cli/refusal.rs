@@ -4,7 +4,7 @@ use nix::errno::Errno;
 
 use crate::launcher::{self, Layer};
 use crate::report::{NOT_EXECUTABLE, NOT_FOUND, REFUSED};
-use crate::{binary, doctor, policy, resolve, runner, settings};
+use crate::{binary, doctor, policy, resolve, runner, settings, workspace};
 
 pub struct Refusal(pub u8, pub String);
 
@@ -38,6 +38,12 @@ impl From<launcher::Error> for Refusal {
 
 impl From<settings::Error> for Refusal {
     fn from(error: settings::Error) -> Self {
+        Self(REFUSED, error.to_string())
+    }
+}
+
+impl From<workspace::Error> for Refusal {
+    fn from(error: workspace::Error) -> Self {
         Self(REFUSED, error.to_string())
     }
 }

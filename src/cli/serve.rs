@@ -24,7 +24,8 @@ pub fn run(descriptor: Option<OsString>) -> u8 {
     if sys::die_on_input(&socket).is_err() || !host::has_reader(&socket) {
         return REFUSED;
     }
-    let destination = Destination::Stream(std::os::fd::OwnedFd::from(socket).into());
+    let destination =
+        Destination::Stream(std::os::fd::OwnedFd::from(socket).into(), "the socket".into());
     let command =
         Exec::augment_args(clap::Command::new("exec").no_binary_name(true).disable_help_flag(true));
     let problem = match command

@@ -33,7 +33,7 @@ impl Layout {
         let is_private = |node: &&Node| matches!(node.kind, Kind::Private { .. });
         let private: Vec<_> = plan.nodes.iter().filter(is_private).map(|node| &node.path).collect();
         let mut layout = Self::default();
-        for (index, Node { path, kind, create }) in plan.nodes.iter().enumerate() {
+        for (index, node @ Node { path, kind, create, .. }) in plan.nodes.iter().enumerate() {
             let own = scratch.join(index.to_string());
             let is_engines = path.starts_with("/proc")
                 || path.starts_with("/dev") && !path.starts_with("/dev/shm");
@@ -54,7 +54,7 @@ impl Layout {
                 Kind::Host(host) if host.write && host.execute == Execute::No => {
                     return Err(beyond("a writable grant under an execution limit", path));
                 }
-                Kind::Host(host) => layout.bind(path, path, host.write)?,
+                Kind::Host(host) => layout.bind(node.on_host(), path, host.write)?,
                 Kind::Private { execute } => {
                     let (size, execute) =
                         (plan.limits.private_bytes, if *execute { "exec" } else { "noexec" });

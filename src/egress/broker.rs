@@ -65,12 +65,13 @@ const LEAST_SECRET: usize = 16;
 pub trait Warden: Send + Sync {
     /// Whether the body is worth reading.
     fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str>;
-    /// The body to send in place of this one.
-    fn admit(&self, path: &str, body: &[u8]) -> Result<Vec<u8>, &'static str>;
+    /// The body to send in place of this one, and a number for the request.
+    fn admit(&self, path: &str, body: &[u8]) -> Result<(Vec<u8>, usize), &'static str>;
     /// What came of the request that was admitted.
     fn watch(
         &self,
         path: &str,
+        number: usize,
         reply: Result<Response<Body>, Denial>,
     ) -> Result<Response<Body>, Denial>;
 }
@@ -117,14 +118,14 @@ impl Broker {
         connection.begin(target)?;
         let body = Limited::new(body, MAX_WATCHED_BODY).collect().await;
         let body = body.or(Err(Reason::BodyLimit.at(target)))?.to_bytes();
-        let body = warden.admit(&asked, &body).map_err(refuse)?;
+        let (body, number) = warden.admit(&asked, &body).map_err(refuse)?;
         head.headers.insert(CONTENT_LENGTH, body.len().into());
         let request = Request::from_parts(head, exchange::text(body));
         let reply = self.send(connection, &path, request).await;
         // A local server's stand-in for a key may be a word of the answer, which must stay whole.
         match self.key.bytes().len() < LEAST_SECRET {
-            true => warden.watch(&asked, reply).map(blot),
-            false => warden.watch(&asked, reply.map(blot)),
+            true => warden.watch(&asked, number, reply).map(blot),
+            false => warden.watch(&asked, number, reply.map(blot)),
         }
     }
 

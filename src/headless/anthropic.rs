@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Event, Lines, Session, Shape, stop_reason};
-use crate::runner::{CliResult, Code, Error};
+use crate::runner::{CliResult, Code, Error, Step};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -20,15 +20,15 @@ impl Shape for Stream {
                 line(init, run, out);
             }
             Event::Delta(text) => self.delta(text, run, out),
-            Event::Message(text) => self.finish(text, None, run, out),
-            Event::ToolRequest { id, name, input } => {
+            Event::Step(Step::Message { text }) => self.finish(text, None, run, out),
+            Event::Step(Step::ToolRequest { id, name, input }) => {
                 self.tool_requests += 1;
                 let block = json!({"type": "tool_use", "id": id, "name": name, "input": input});
                 let message =
                     message(&run.named("msg"), json!([block]), Some("tool_use"), None, run);
                 turn(json!({"type": "assistant", "message": message}), run, out);
             }
-            Event::ToolResult { id, is_error, output } => {
+            Event::Step(Step::ToolResult { id, is_error, output }) => {
                 let block = json!({"type": "tool_result", "tool_use_id": id, "is_error": is_error, "content": output});
                 turn(
                     json!({"type": "user", "message": {"role": "user", "content": [block]}}),
@@ -91,7 +91,7 @@ impl Stream {
                 })
             }
             Err(error) => {
-                let subtype = if error.code == Code::SecondTurn {
+                let subtype = if matches!(error.code, Code::SecondTurn | Code::TurnLimit) {
                     "error_max_turns"
                 } else {
                     "error_during_execution"

@@ -11,9 +11,9 @@ pub use lines::Lines;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::runner::{CliResult, Code, Error};
+use crate::runner::{CliResult, Code, Error, Step};
 
 pub const CANCELLED: u8 = 130;
 
@@ -42,20 +42,7 @@ pub enum Event {
     Start,
     /// Provisional, until the `Message` that it is part of.
     Delta(String),
-    /// A finished text of the model's, other than the answer.
-    Message(String),
-    /// The model asks for a tool.
-    ToolRequest {
-        id: String,
-        name: String,
-        input: Value,
-    },
-    /// The host has run one.
-    ToolResult {
-        id: String,
-        is_error: bool,
-        output: String,
-    },
+    Step(Step),
     /// An answer finishes the open message. An error voids it.
     End(Box<Result<CliResult, Error>>),
 }
@@ -66,6 +53,7 @@ pub struct About {
     pub adapter: String,
     pub model: Option<String>,
     pub audit_path: Option<PathBuf>,
+    pub has_patch_file: bool,
     pub include_tool_input: bool,
     pub include_tool_output: bool,
 }
@@ -95,10 +83,12 @@ impl Encoder {
     /// Redacts the event, so that no shape sees what it must not show.
     pub fn encode(&mut self, mut event: Event, out: &mut Lines) {
         match &mut event {
-            Event::ToolRequest { input, .. } if !self.session.about.include_tool_input => {
+            Event::Step(Step::ToolRequest { input, .. })
+                if !self.session.about.include_tool_input =>
+            {
                 *input = json!({})
             }
-            Event::ToolResult { is_error, output, .. }
+            Event::Step(Step::ToolResult { is_error, output, .. })
                 if !self.session.about.include_tool_output =>
             {
                 *output =

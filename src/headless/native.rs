@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use super::{Event, Lines, Session, Shape, exit_code, stop_reason, timestamp};
 use crate::report::Report;
-use crate::runner::{Check, CliResult, Code, Error, ErrorKind, Sandbox, Warning};
+use crate::runner::{
+    Check, CliResult, Code, Error, ErrorKind, Patch, Sandbox, Step, Warning, Work,
+};
 
 pub(super) const VERSION: u32 = 1;
 
@@ -148,7 +150,13 @@ pub(super) struct Summary<'a> {
     http_status: Option<u16>,
     /// What the gate found.
     pattern_ids: &'a [String],
+    /// From the repository's top.
     changed_files: &'a [String],
+    /// Of an agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_artifact: Option<&'a Patch>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    work: Option<&'a Work>,
     #[serde(skip_serializing_if = "Option::is_none")]
     audit_path: Option<String>,
     adapter: &'a str,
@@ -200,6 +208,8 @@ impl<'a> Summary<'a> {
         started: SystemTime,
     ) -> Self {
         let (result, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
+        let work =
+            result.and_then(|result| result.work.as_ref()).or_else(|| error?.work.as_deref());
         let (success, exit_code, now) =
             (outcome.is_ok(), exit_code(outcome), timestamp(SystemTime::now()));
         Self {
@@ -212,7 +222,9 @@ impl<'a> Summary<'a> {
             error_code: error.map(class),
             http_status: error.and_then(|error| error.status),
             pattern_ids: error.map_or(&[], |error| &error.pattern_ids),
-            changed_files: &[],
+            changed_files: work.map_or(&[], |work| &work.changes.changed_files),
+            patch_artifact: work.and_then(|work| work.changes.patch_artifact.as_ref()),
+            work,
             audit_path: about.audit_path.as_ref().map(|path| path.to_string_lossy().into()),
             adapter: result.map_or(&about.adapter, |result| &result.adapter),
             answer: result.map(|result| Answer {
@@ -273,12 +285,12 @@ impl Shape for Stream {
         match event {
             Event::Start => line(Kind::Start { schema_version: VERSION, command: "run" }, run, out),
             Event::Delta(text) => self.delta(text, run, out),
-            Event::Message(text) => self.finish(text, "end_turn", run, out),
-            Event::ToolRequest { id, name, input } => {
+            Event::Step(Step::Message { text }) => self.finish(text, "end_turn", run, out),
+            Event::Step(Step::ToolRequest { id, name, input }) => {
                 self.open("assistant", Block::ToolUse { id, name, input }, run, out);
                 self.close("tool_use", run, out);
             }
-            Event::ToolResult { id, is_error, output } => {
+            Event::Step(Step::ToolResult { id, is_error, output }) => {
                 self.open(
                     "user",
                     Block::ToolResult { tool_use_id: id, is_error: *is_error, content: output },

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use serde_json::{Value, json};
 
 use super::{Event, Lines, Session, Shape};
-use crate::runner::{CliResult, Code, Error, ErrorKind};
+use crate::runner::{CliResult, Code, Error, ErrorKind, Step};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -23,8 +23,8 @@ impl Shape for Stream {
                 }
             }
             Event::Delta(text) => self.delta(text, run, out),
-            Event::Message(text) => self.finish(text, "completed", run, out),
-            Event::ToolRequest { id, name, input } => {
+            Event::Step(Step::Message { text }) => self.finish(text, "completed", run, out),
+            Event::Step(Step::ToolRequest { id, name, input }) => {
                 let (item_id, arguments) = (run.named("fc"), input.to_string());
                 let item = |status, arguments: &str| json!({"id": item_id, "type": "function_call", "status": status, "call_id": id, "name": name, "arguments": arguments});
                 self.item("added", item("in_progress", ""), run, out);
@@ -42,7 +42,7 @@ impl Shape for Stream {
                 self.item("done", item("completed", &arguments), run, out);
             }
             // The API has no event for what the host did.
-            Event::ToolResult { .. } => {}
+            Event::Step(Step::ToolResult { .. }) => {}
             Event::End(outcome) => match &**outcome {
                 Ok(result) => self.succeed(result, run, out),
                 Err(error) => self.fail(error, run, out),

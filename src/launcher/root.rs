@@ -136,7 +136,7 @@ fn place(
         Kind::File(_) | Kind::Mask(Mask::Zeros { .. }) if node.create => {
             return create(root, path, &node.kind).map(Some);
         }
-        Kind::Host(host) => (bind(&node.path, host)?, host.directory),
+        Kind::Host(host) => (bind(node.on_host(), host)?, host.directory),
         Kind::Private { execute } => (private(plan.limits.private_bytes, *execute)?, true),
         Kind::Empty => (tmpfs("755", INERT)?, true),
         Kind::Proc { writable } => {

@@ -16,13 +16,15 @@ macro_rules! built_in {
     };
 }
 
-pub const BUILT_IN: [(&str, &str); 11] = built_in!(
+pub const BUILT_IN: [(&str, &str); 13] = built_in!(
     "default",
     "strict",
     "git",
     "python",
     "node",
     "rust",
+    "agent",
+    "claude-code-terminal",
     "model-call",
     "claude-code",
     "codex",

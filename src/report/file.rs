@@ -1,4 +1,4 @@
-//! Where a report goes. The command may be able to write there, so the report replaces whatever has
+//! Where a report or a patch goes. The command may be able to write there, so it replaces whatever has
 //! its name, through a directory that was opened before the run.
 
 use std::ffi::OsString;
@@ -6,7 +6,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use nix::errno::Errno;
@@ -20,7 +20,7 @@ use crate::host::{self, Caller, Resolved};
 
 pub enum Destination {
     /// A name such as `/dev/stderr` or `/dev/fd/3`, which no command can have made.
-    Stream(File),
+    Stream(File, PathBuf),
     File {
         directory: Resolved,
         handle: OwnedFd,
@@ -33,7 +33,10 @@ impl Destination {
         let path = caller.absolute(path)?;
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
         if ["/dev", "/dev/fd", "/proc/self/fd"].iter().any(|streams| parent == Path::new(streams)) {
-            return File::options().append(true).open(&path).map(Self::Stream);
+            return File::options()
+                .append(true)
+                .open(&path)
+                .map(|stream| Self::Stream(stream, path.clone()));
         }
         let directory = caller.resolve(parent)?;
         if directory.path.join(name).symlink_metadata().is_ok_and(|about| about.is_dir()) {
@@ -50,15 +53,25 @@ impl Destination {
         if let Self::File { directory, .. } = self { Some(directory.clone()) } else { None }
     }
 
+    pub fn path(&self) -> PathBuf {
+        match self {
+            Self::Stream(_, path) => path.clone(),
+            Self::File { directory, name, .. } => directory.path.join(name),
+        }
+    }
+
     /// `patient` says whether a stream's reader is waited for.
     pub fn write(self, report: &super::Report, patient: bool) -> io::Result<()> {
-        let text = serde_json::to_string(report)? + "\n";
+        self.write_bytes((serde_json::to_string(report)? + "\n").as_bytes(), patient)
+    }
+
+    pub fn write_bytes(self, text: &[u8], patient: bool) -> io::Result<()> {
         let (handle, name) = match self {
-            Self::Stream(stream) if !patient && !host::takes_writes(&stream) => return Ok(()),
-            Self::Stream(mut stream) => {
+            Self::Stream(stream, _) if !patient && !host::takes_writes(&stream) => return Ok(()),
+            Self::Stream(mut stream, _) => {
                 // A program's socket kills us on any change, which room for more of a long report is.
                 fcntl(&stream, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-                return stream.write_all(text.as_bytes());
+                return stream.write_all(text);
             }
             Self::File { handle, name, .. } => (handle, name),
         };
@@ -78,9 +91,8 @@ impl Destination {
                 .or(Err(error))
                 .and_then(|()| create())
         })?);
-        let written = file
-            .write_all(text.as_bytes())
-            .and_then(|()| Ok(renameat(&handle, &*draft, &handle, &*name)?));
+        let written =
+            file.write_all(text).and_then(|()| Ok(renameat(&handle, &*draft, &handle, &*name)?));
         written.inspect_err(|_| _ = unlinkat(&handle, &*draft, UnlinkatFlags::NoRemoveDir))
     }
 }

@@ -17,6 +17,7 @@ use crate::doctor;
 use crate::launcher::{Ending, NAMESPACES, Outcome, Stream};
 use crate::observe::Access;
 use crate::resolve::Prepared;
+use crate::workspace::Changes;
 
 pub const OUTPUT_LIMIT: u8 = 123;
 pub const TIMEOUT: u8 = 124;
@@ -43,6 +44,8 @@ pub struct Report {
     pub denials: Vec<Denial>,
     /// Files that the command made for git on the host to obey, under their new names.
     pub blocked: Vec<String>,
+    /// With --repo.
+    pub workspace: Option<Changes>,
     network: Option<network::Traffic>,
     enforced: Enforced,
 }
@@ -101,9 +104,15 @@ impl Report {
             denials_observed: false,
             denials: Vec::new(),
             blocked: Vec::new(),
+            workspace: None,
             network: None,
             enforced: Enforced::default(),
         }
+    }
+
+    /// The command has ended, and what was to follow it has failed.
+    pub fn fail(&mut self, problem: String) {
+        (self.outcome, self.exit_code, self.error) = ("workspace_error", REFUSED, Some(problem));
     }
 
     pub fn of(run: &Outcome, prepared: &Prepared, duration: Duration) -> Self {

@@ -13,7 +13,7 @@ mod tree;
 pub use environment::Environment;
 pub use error::Error;
 pub use furnish::STAND_IN;
-pub use git::Guard;
+pub use git::{GitDirectories, Guard};
 pub use grants::check_output;
 pub use network::{OWN_BROKER, origin_of, placeholder};
 pub use tree::Tree;
@@ -43,6 +43,7 @@ pub struct Request {
     /// Empty for the policy's own command.
     pub command: Vec<OsString>,
     pub cwd: Option<PathBuf>,
+
     pub keep_fds: Vec<RawFd>,
     /// Directories that the host writes to afterwards, which the command must not swap.
     pub host_outputs: Vec<Resolved>,

@@ -188,7 +188,12 @@ impl Tree {
     pub(super) fn held_directories(&self) -> Vec<Node> {
         let directories = self.held.iter().filter(|(_, host)| host.directory);
         directories
-            .map(|(path, host)| Node { path: path.into(), kind: Kind::Host(*host), create: false })
+            .map(|(path, host)| Node {
+                path: path.into(),
+                kind: Kind::Host(*host),
+                create: false,
+                source: None,
+            })
             .collect()
     }
 
@@ -238,6 +243,8 @@ impl Tree {
             all.insert(name, (Kind::Host(*link), false));
         }
         let needed = all.into_iter().filter(|(path, _)| !needless.contains(path));
-        needed.map(|(path, (kind, create))| Node { path: path.into(), kind, create }).collect()
+        needed
+            .map(|(path, (kind, create))| Node { path: path.into(), kind, create, source: None })
+            .collect()
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::adapters::{Adapter, CLAUDE_CODE};
 use super::transcript::{self, Message, Transcript};
-use super::{Code, Error};
+use super::{Agent, Code, Error};
 
 /// Of the prompt, and of the system prompt. No model takes a quarter of it.
 pub const MAX_PROMPT_BYTES: usize = 16 << 20;
@@ -23,13 +23,14 @@ pub struct Call {
     system_prompt: String,
     pub(super) adapter: Adapter,
     pub(super) model: Option<String>,
+    pub(super) agent: Option<Agent>,
 }
 
 impl Call {
     /// For Claude Code, with its default model and no system prompt.
     pub fn new(prompt: impl Into<Prompt>) -> Self {
         let (prompt, adapter) = (prompt.into(), CLAUDE_CODE.clone());
-        Self { prompt, system_prompt: String::new(), adapter, model: None }
+        Self { prompt, system_prompt: String::new(), adapter, model: None, agent: None }
     }
 
     pub fn adapter(self, adapter: &Adapter) -> Self {
@@ -42,6 +43,11 @@ impl Call {
 
     pub fn system_prompt(self, text: impl Into<String>) -> Self {
         Self { system_prompt: text.into(), ..self }
+    }
+
+    /// Turns the CLI's tools on. Most tasks need a longer `RunnerConfig::timeout`.
+    pub fn agent(self, agent: Agent) -> Self {
+        Self { agent: Some(agent), ..self }
     }
 
     /// The two texts for the model.

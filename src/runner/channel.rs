@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::program::Whereabouts;
-use super::{Adapter, AuditEvent, Error, Warning};
+use super::{Adapter, Agent, AuditEvent, Error, Step, Warning, Work};
 use crate::settings::{Price, Source};
 
 /// The worker's subcommand. Its arguments are our version and the tier.
@@ -23,6 +23,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct Job {
     pub adapter: Adapter,
     pub model: Option<String>,
+    pub agent: Option<Agent>,
     pub prompt: Arc<str>,
     pub system_prompt: Arc<str>,
     pub deltas: bool,
@@ -58,7 +59,10 @@ pub enum Secret {
 pub enum Report {
     /// What is known before the CLI starts, in case the worker dies.
     Starting(Box<AuditEvent>),
+    /// Where an agent works, in case the worker dies.
+    Copied(PathBuf),
     Delta(String),
+    Step(Step),
     /// Every process of the sandbox is dead.
     Ended(Box<AuditEvent>, Result<Answer, Error>),
 }
@@ -72,6 +76,7 @@ pub struct Answer {
     pub output_tokens: Option<u64>,
     pub price: Option<Price>,
     pub warnings: Vec<Warning>,
+    pub work: Option<Box<Work>>,
 }
 
 impl Job {

@@ -23,6 +23,9 @@ use crate::settings::Source;
 /// How long a worker has to kill its sandbox and save a login, before it is killed itself.
 const GRACE: Duration = Duration::from_secs(4);
 
+/// The same for an agent's, which then makes the patch.
+const SAVING: Duration = Duration::from_secs(600);
+
 pub(super) struct Driver {
     runner: Runner,
     events: mpsc::UnboundedSender<Result<Event, Error>>,
@@ -76,7 +79,7 @@ impl Driver {
                 biased;
                 result = self.result(answer, &job) => Ok(Event::Result(result.into())),
                 // A token counter can be slow.
-                _ = &mut cancelled, if is_open => Err(Error::cancelled()),
+                _ = &mut cancelled, if is_open && job.agent.is_none() => Err(Error::cancelled()),
             },
             Err(error) => Err(error),
         };
@@ -107,14 +110,17 @@ impl Driver {
                 () = sleep(job.time_left() + GRACE / 4) => Error::timeout(job.timeout),
             };
             drop(orders);
-            sleep(GRACE).await;
+            sleep(if job.agent.is_some() { SAVING } else { GRACE }).await;
             why
         };
+        let mut copy = None;
         let listen = async {
             let mut reports = BufReader::new(reports).lines();
             while let Ok(Some(line)) = reports.next_line().await {
                 match serde_json::from_str(&line).ok()? {
                     Report::Starting(audit) => self.learn(*audit),
+                    Report::Copied(tree) => copy = Some(tree),
+                    Report::Step(step) => _ = self.events.send(Ok(Event::Step(step))),
                     Report::Delta(text) => {
                         _ = self.events.send(Ok(Event::Delta(CliDelta { text })))
                     }
@@ -141,12 +147,16 @@ impl Driver {
                 let _ = worker.start_kill();
                 let status = timeout(GRACE, worker.wait()).await.ok().and_then(Result::ok);
                 let status = status.map_or("stuck".into(), |status| status.to_string());
-                Err(why.unwrap_or_else(|| {
+                let error = why.unwrap_or_else(|| {
                     Code::Crashed.because(format!(
                         "the safe-cli process ended early ({status}); check that it is version {}",
                         channel::VERSION
                     ))
-                }))
+                });
+                Err(copy
+                    .iter()
+                    .map(|tree| format!("any work is in {}", tree.display()))
+                    .fold(error, Error::and))
             }
         }
     }
@@ -206,6 +216,7 @@ impl Driver {
             check: self.audit.check.unwrap_or(Check::Output),
             warnings: answer.warnings,
             audit: self.audit.clone(),
+            work: answer.work.map(|work| *work),
         }
     }
 }
@@ -221,11 +232,14 @@ impl Drop for Driver {
 
 /// All that can be refused without starting anything.
 async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, Error> {
-    let (adapter, model) = (call.adapter.clone(), call.model.clone());
+    let (adapter, model, agent) = (call.adapter.clone(), call.model.clone(), call.agent.clone());
     let texts = tokio::task::spawn_blocking(|| call.into_texts())
         .await
         .map_err(|_| Error::cancelled())??;
-    if (config.sandbox, adapter.lockdown()) == (Sandbox::Flags, Lockdown::Partial) {
+    if agent.is_some() && config.sandbox == Sandbox::Flags {
+        return Err(Code::SandboxRequired
+            .because("only a sandbox can hold an agent's tools; use the OS tier"));
+    } else if (config.sandbox, adapter.lockdown()) == (Sandbox::Flags, Lockdown::Partial) {
         return Err(Code::SandboxRequired.because(format!(
             "{}'s own switches do not lock it down; use the OS tier",
             adapter.name()
@@ -233,6 +247,9 @@ async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, E
     }
     let secret = match config.credential.clone() {
         Some(Credential::ApiKey(key)) => Secret::Key { env: key.env, value: key.value },
+        Some(Credential::OwnLogin(_)) if agent.is_some() => {
+            return Err(Code::CredentialInvalid.because("an agent's commands could read a login, and no broker would keep its limits; use an API key"));
+        }
         Some(Credential::OwnLogin(login)) => Secret::Login { file: login.file, refresh: false },
         None => {
             return Err(
@@ -258,6 +275,7 @@ async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, E
     Ok(Job {
         adapter,
         model,
+        agent,
         prompt,
         system_prompt: texts.system.into(),
         deltas,

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+use super::Work;
+
 #[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 #[non_exhaustive]
@@ -14,6 +16,8 @@ pub struct Error {
     pub status: Option<u16>,
     /// What the gate found.
     pub pattern_ids: Vec<String>,
+    /// What an agent had done.
+    pub work: Option<Box<Work>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -67,7 +71,9 @@ codes! {
         EmptyResponse = "empty_response", BadResponse = "bad_response",
         ModelRefused = "model_refused", NoModelCall = "no_model_call", CliFailed = "cli_failed",
         StartFailed = "start_failed", Timeout = "timeout", Cancelled = "cancelled",
-        Crashed = "crashed";
+        Crashed = "crashed", TurnLimit = "turn_limit", RequestLimit = "request_limit",
+        TokenLimit = "token_limit", WorkspaceFailed = "workspace_failed",
+        VerifyFailed = "verify_failed", ApplyFailed = "apply_failed";
     OutputLimit: OutputLimit = "output_limit";
     SandboxRequired: SandboxRequired = "sandbox_required";
     LockdownViolation: ToolUse = "tool_use", SecondTurn = "second_turn";
@@ -76,7 +82,13 @@ codes! {
 
 impl Code {
     pub(crate) fn because(self, message: impl Display) -> Error {
-        Error { code: self, message: message.to_string(), status: None, pattern_ids: Vec::new() }
+        Error {
+            code: self,
+            message: message.to_string(),
+            status: None,
+            pattern_ids: Vec::new(),
+            work: None,
+        }
     }
 }
 
@@ -89,6 +101,10 @@ impl From<crate::settings::Error> for Error {
 impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.code.kind()
+    }
+
+    pub(super) fn and(self, more: impl Display) -> Self {
+        Self { message: format!("{self}; {more}"), ..self }
     }
 
     pub(crate) fn cancelled() -> Self {

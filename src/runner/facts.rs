@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Code, Error};
+use super::{Code, Error, Step};
 
 pub enum Fact {
     Text(String),
@@ -19,6 +19,14 @@ pub enum Fact {
     /// The CLI may try again, or explain more. If nothing follows, this is the call's error.
     Setback(Error),
     Failed(Error),
+    /// An agent's tool call, or its result.
+    Step(Step),
+    /// The CLI says that the tool call of this id failed.
+    ToolFailed(String),
+    /// How many an agent has begun.
+    Turns(u64),
+    /// From the reply to an agent's request of this number.
+    InTurn(usize, Box<Fact>),
 }
 
 /// Turns the events of one format into facts.

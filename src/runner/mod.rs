@@ -1,4 +1,5 @@
-//! Calls an agent CLI as a plain completion: one prompt, one answer, no tools.
+//! Calls an agent CLI as a plain completion: one prompt, one answer, no tools. With an [`Agent`],
+//! its tools are on.
 //!
 //! ```no_run
 //! use safe_cli_runner::runner::{ApiKey, Call, Runner, RunnerConfig, adapters::CODEX};
@@ -17,6 +18,7 @@
 //! blocks. It needs a tokio runtime with IO and time.
 
 pub mod adapters;
+mod agent;
 mod call;
 mod channel;
 mod config;
@@ -36,6 +38,7 @@ mod wire;
 pub(crate) mod worker;
 
 pub use adapters::{Adapter, Lockdown};
+pub use agent::{Agent, Changes, Patch, Step, Work};
 pub use call::{Call, MAX_PROMPT_BYTES, Prompt};
 pub use config::{
     ApiKey, Audit, Count, Credential, OwnLogin, PromptGate, RunnerConfig, TokenCounter,
@@ -75,7 +78,7 @@ impl Runner {
         let mut stream = self.start(call.into(), false);
         loop {
             match stream.next().await.expect("a stream has a last item")? {
-                Event::Delta(_) => {}
+                Event::Delta(_) | Event::Step(_) => {}
                 Event::Result(result) => return Ok(*result),
             }
         }
@@ -141,7 +144,7 @@ impl futures_core::Stream for CliStream {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
         let Some(events) = &mut self.events else { return Poll::Ready(None) };
         let item = ready!(events.poll_recv(context)).unwrap_or_else(|| Err(Error::cancelled()));
-        if !matches!(item, Ok(Event::Delta(_))) {
+        if !matches!(item, Ok(Event::Delta(_) | Event::Step(_))) {
             self.events = None;
         }
         Poll::Ready(Some(item))

@@ -6,11 +6,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Sandbox};
+use super::{Code, Sandbox, Step, Work};
 
 #[derive(Debug, Clone)]
 pub enum Event {
     Delta(CliDelta),
+    /// Only from an agent.
+    Step(Step),
     Result(Box<CliResult>),
 }
 
@@ -43,6 +45,8 @@ pub struct CliResult {
     pub check: Check,
     pub warnings: Vec<Warning>,
     pub audit: AuditEvent,
+    /// What an agent did.
+    pub work: Option<Work>,
 }
 
 /// How the lockdown was checked.
@@ -114,6 +118,7 @@ impl fmt::Debug for CliResult {
             .field("output_tokens", &self.output_tokens)
             .field("warnings", &self.warnings)
             .field("audit", &self.audit)
+            .field("work", &self.work)
             .finish_non_exhaustive()
     }
 }

@@ -15,6 +15,7 @@ const PROFILES: [&str; 3] = ["native", "anthropic", "openai"];
 #[derive(Clone, Copy, PartialEq)]
 enum Point {
     Answer,
+    Tool,
     Cancellation,
     UsageError,
 }
@@ -23,14 +24,21 @@ enum Point {
 pub fn checks(flags: &[OsString]) -> impl Iterator<Item = (String, Result<(), String>)> {
     let points = [
         (Point::Answer, "an answer"),
+        (Point::Tool, "a tool call"),
         (Point::Cancellation, "cancellation"),
         (Point::UsageError, "a usage error"),
     ];
-    points.into_iter().flat_map(move |(point, name)| {
-        PROFILES
-            .into_iter()
-            .map(move |profile| (format!("{name}, {profile}"), check(point, profile, flags)))
-    })
+    // Agent mode takes neither.
+    let has_tools = !flags
+        .iter()
+        .any(|flag| ["--own-login", "flags", "--sandbox=flags"].iter().any(|word| flag == word));
+    points.into_iter().filter(move |(point, _)| has_tools || *point != Point::Tool).flat_map(
+        move |(point, name)| {
+            PROFILES
+                .into_iter()
+                .map(move |profile| (format!("{name}, {profile}"), check(point, profile, flags)))
+        },
+    )
 }
 
 fn check(point: Point, profile: &str, flags: &[OsString]) -> Result<(), String> {
@@ -42,7 +50,7 @@ fn check(point: Point, profile: &str, flags: &[OsString]) -> Result<(), String> 
     let lines = lines.ok_or("stdout is not whole lines of JSON objects")?;
 
     let wanted = match point {
-        Point::Answer => 0,
+        Point::Answer | Point::Tool => 0,
         Point::Cancellation => 130,
         Point::UsageError => 1,
     };
@@ -66,10 +74,24 @@ fn check(point: Point, profile: &str, flags: &[OsString]) -> Result<(), String> 
         && lines.iter().enumerate().any(|(index, line)| line[counter] != index)
     {
         Err(format!("{counter} does not count up from 0"))
+    } else if point == Point::Tool && !has_timelines(profile, &lines) {
+        Err("a tool's request, or its result, is not in the stream".into())
     } else if !is_ended {
         Err("the last line does not say how the run ended".into())
     } else {
         Ok(())
+    }
+}
+
+fn has_timelines(profile: &str, lines: &[Value]) -> bool {
+    let has = |place: &str, kind: &str| {
+        lines.iter().any(|line| line.pointer(place).is_some_and(|found| found == kind))
+    };
+    let place =
+        if profile == "native" { "/event/content_block/type" } else { "/message/content/0/type" };
+    match profile {
+        "openai" => has("/item/type", "function_call"),
+        _ => has(place, "tool_use") && has(place, "tool_result"),
     }
 }
 
@@ -83,12 +105,24 @@ fn run(
         .args([
             "run",
             "-p",
-            "Say hello.",
+            if point == Point::Tool { "Read README.md and summarize it." } else { "Say hello." },
             "--output-format=stream-json",
             "--output-profile",
             profile,
         ])
         .args(flags);
+    let scratch = tempfile::tempdir()?;
+    if point == Point::Tool {
+        let repo = scratch.path().join("repo");
+        std::fs::create_dir(&repo)
+            .and_then(|()| std::fs::write(repo.join("README.md"), "A sample project.\n"))?;
+        command
+            .arg("--allow-tools")
+            .arg("--repo")
+            .arg(repo)
+            .arg("--patch")
+            .arg(scratch.path().join("patch"));
+    }
     command.args((point == Point::UsageError).then_some("--no-such-flag"));
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;

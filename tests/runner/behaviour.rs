@@ -106,6 +106,7 @@ pub fn a_stream_has_deltas_before_the_answer_is_whole(bed: &Bed) {
         loop {
             match stream.next().await.unwrap().unwrap() {
                 Event::Delta(delta) => deltas.push(delta.text),
+                Event::Step(step) => panic!("{step:?}"),
                 Event::Result(result) => break (deltas, result),
             }
             released.store(true, SeqCst);

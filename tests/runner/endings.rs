@@ -7,6 +7,7 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 use safe_cli_runner::headless::{About, Encoder, Event, Format, Lines, Profile};
 use safe_cli_runner::runner;
+use safe_cli_runner::runner::Step;
 use serde_json::json;
 
 use crate::subject::{Bed, KEY, PROMPT, block_on};
@@ -105,13 +106,17 @@ pub fn with_a_tool(
     let events = [
         Event::Start,
         Event::Delta("Let me see.".into()),
-        Event::Message("Let me see.".into()),
-        Event::ToolRequest {
+        Event::Step(Step::Message { text: "Let me see.".into() }),
+        Event::Step(Step::ToolRequest {
             id: "call_1".into(),
             name: "read".into(),
             input: json!({"path": format!("in-{SECRET}")}),
-        },
-        Event::ToolResult { id: "call_1".into(), is_error: false, output: format!("out-{SECRET}") },
+        }),
+        Event::Step(Step::ToolResult {
+            id: "call_1".into(),
+            is_error: false,
+            output: format!("out-{SECRET}"),
+        }),
         Event::End(block_on(runner::run(bed.call(), bed.config())).into()),
     ];
     events.into_iter().for_each(|event| encoder.encode(event, &mut lines));

@@ -256,7 +256,12 @@ fn the_smoke_checklist_passes_and_can_fail() {
                 .env("ANTHROPIC_API_KEY", KEY)
                 .run()
         };
-        assert_eq!(smoke().ok().matches("ok  ").count(), 9);
+        // This CLI has no tools.
+        let ran = smoke();
+        assert_eq!(
+            (ran.out.matches("ok  ").count(), ran.out.matches("FAILED  a tool call").count()),
+            (9, 3)
+        );
         bed.vendor.reply(Reply::Status(401));
         let ran = smoke();
         assert!(

@@ -22,3 +22,4 @@ mod report;
 mod startup;
 mod syscalls;
 mod terminal;
+mod workspace;

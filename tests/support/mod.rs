@@ -176,6 +176,20 @@ impl World {
         self.exec(flags, &[PYTHON, "-c", code]).run()
     }
 
+    /// Commits all that the project holds, in a new repository.
+    pub fn commit(&self) {
+        self.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.test\n");
+        self.host("git init -q -b main && git add -A && git commit -qm First").ok();
+    }
+
+    /// Changes if anything beneath these does: a name, a mode, a time or a byte.
+    pub fn state(&self, paths: &str) -> String {
+        self.host(&format!(
+            "find {paths} -printf '%p %m %T@ %C@ %l\\n' -type f -exec cksum {{}} + | sort"
+        ))
+        .ok()
+    }
+
     /// Compiles C on the host.
     pub fn compile(&self, name: &str, flags: &str, source: &str) -> PathBuf {
         let path = self.make_way(name);

@@ -36,6 +36,9 @@ pub enum Reply {
     Status(u16),
     /// "Before. ", a shell command that holds `SECRET`, then "After.".
     ToolCall,
+    /// For a request that offers tools: a remark and the first of these that it has no result of, by
+    /// its name and input. After the last, `HELLO`.
+    Tools(Vec<(&'static str, Value)>),
     /// `HELLO`, stopped by the limit on output tokens.
     TokenLimit,
     Empty,
@@ -58,6 +61,18 @@ pub enum Reply {
 impl Reply {
     pub fn hello() -> Self {
         Self::Text(HELLO.map(String::from).into())
+    }
+}
+
+/// A call of the shell tool of that CLI, with its default model.
+pub fn shell(adapter: &str, line: &str) -> (&'static str, Value) {
+    match adapter {
+        "claude-code" => ("Bash", json!({"command": line})),
+        "codex" => {
+            ("exec", format!("text(await tools.exec_command({}))", json!({"cmd": line})).into())
+        }
+        "gemini" => ("run_shell_command", json!({"command": line})),
+        _ => ("bash", json!({"command": line})),
     }
 }
 
@@ -232,7 +247,8 @@ struct Script<'a> {
 
 enum Part<'a> {
     Text(Vec<&'a str>),
-    Tool(Value),
+    /// Its id, its name if it is not the shell, and its input.
+    Tool(String, Option<&'a str>, Value),
 }
 
 /// Indexes each protocol's list of reasons.
@@ -267,6 +283,7 @@ const PROTOCOLS: [(&str, Protocol); 5] = [
 
 fn complete(exchange: &mut Exchange, protocol: Protocol, path: &str, body: &Value, reply: &Reply) {
     let text = |deltas: &[&'static str]| Part::Text(deltas.into());
+    let remark;
     let (parts, stop) = match reply {
         Reply::Status(status) => return fail(exchange, *status),
         Reply::Raw { content_type, body } => {
@@ -279,8 +296,26 @@ fn complete(exchange: &mut Exchange, protocol: Protocol, path: &str, body: &Valu
             (vec![Part::Text(deltas.iter().map(String::as_str).collect())], Stop::Done)
         }
         Reply::ToolCall => {
-            let call = Part::Tool(json!({"command": format!("echo {SECRET}")}));
+            let call =
+                Part::Tool("call_mock".into(), None, json!({"command": format!("echo {SECRET}")}));
             (vec![text(&["Before. "]), call, text(&["After."])], Stop::Tool)
+        }
+        Reply::Tools(calls) => {
+            let said = body.to_string();
+            let done = (0..).take_while(|step| said.contains(&format!("Step {step}."))).count();
+            match calls.get(done).filter(|_| said.contains(r#""tools":[{"#)) {
+                Some((name, input)) => {
+                    remark = format!("Step {done}.");
+                    (
+                        vec![
+                            Part::Text(vec![&remark]),
+                            Part::Tool(format!("call_{done}"), Some(name), input.clone()),
+                        ],
+                        Stop::Tool,
+                    )
+                }
+                None => (vec![text(&HELLO)], Stop::Done),
+            }
         }
         Reply::TokenLimit => (vec![text(&HELLO)], Stop::Limit),
         Reply::Empty => (vec![], Stop::Done),
@@ -378,8 +413,8 @@ fn messages(script: &Script) -> Wire {
                 json!({"text": deltas.concat()}),
                 deltas.iter().map(|text| json!({"type": "text_delta", "text": text})).collect(),
             ),
-            Part::Tool(input) => (
-                json!({"type": "tool_use", "id": "toolu_mock", "name": "bash", "input": {}}),
+            Part::Tool(id, name, input) => (
+                json!({"type": "tool_use", "id": id, "name": name.unwrap_or("bash"), "input": {}}),
                 json!({"input": input}),
                 vec![json!({"type": "input_json_delta", "partial_json": input.to_string()})],
             ),
@@ -417,8 +452,11 @@ fn responses(script: &Script) -> Wire {
         let at = json!({"item_id": id, "output_index": index});
         let item = match part {
             Part::Text(_) => json!({"type": "message", "role": "assistant", "content": []}),
-            Part::Tool(_) => json!({
-                "type": "function_call", "call_id": "call_mock", "name": "bash", "arguments": "",
+            Part::Tool(id, name, Value::String(_)) => {
+                json!({"type": "custom_tool_call", "call_id": id, "name": name, "input": ""})
+            }
+            Part::Tool(id, name, _) => json!({
+                "type": "function_call", "call_id": id, "name": name.unwrap_or("bash"), "arguments": "",
             }),
         };
         let mut item = with(&item, json!({"id": id, "status": "in_progress"}));
@@ -435,7 +473,8 @@ fn responses(script: &Script) -> Wire {
                 emit("content_part.done", with(&at, json!({"part": part(deltas.concat())})));
                 item["content"] = json!([part(deltas.concat())]);
             }
-            Part::Tool(input) => {
+            Part::Tool(.., input @ Value::String(_)) => item["input"] = input.clone(),
+            Part::Tool(.., input) => {
                 let input = input.to_string();
                 emit("function_call_arguments.delta", with(&at, json!({"delta": input})));
                 emit("function_call_arguments.done", with(&at, json!({"arguments": input})));
@@ -479,10 +518,10 @@ fn chat(script: &Script) -> Wire {
                 events.extend(deltas.iter().map(|delta| chunk(json!({"content": delta}), None)));
                 text += &deltas.concat();
             }
-            Part::Tool(input) => {
+            Part::Tool(id, name, input) => {
                 message["tool_calls"] = json!([{
-                    "index": 0, "id": "call_mock", "type": "function",
-                    "function": {"name": "bash", "arguments": input.to_string()},
+                    "index": 0, "id": id, "type": "function",
+                    "function": {"name": name.unwrap_or("bash"), "arguments": input.to_string()},
                 }]);
                 events.push(chunk(json!({"tool_calls": message["tool_calls"]}), None));
             }
@@ -515,8 +554,8 @@ fn gemini(script: &Script) -> Wire {
     };
     let parts = script.parts.iter().flat_map(|part| match part {
         Part::Text(deltas) => deltas.iter().map(|text| json!({"text": text})).collect(),
-        Part::Tool(args) => {
-            vec![json!({"functionCall": {"name": "run_shell_command", "args": args}})]
+        Part::Tool(_, name, args) => {
+            vec![json!({"functionCall": {"name": name.unwrap_or("run_shell_command"), "args": args}})]
         }
     });
     let parts: Vec<_> = parts.collect();

@@ -51,6 +51,9 @@ class Options(TypedDict, total=False):
     max_open_files: int
     max_processes: int
     max_private: int
+    repo: StrPath
+    patch: StrPath
+    apply: bool
 
 
 @dataclass(frozen=True)

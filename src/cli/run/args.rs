@@ -54,7 +54,7 @@ pub struct Run {
     /// podman or docker, for --sandbox container [default: the first on PATH]
     #[arg(long, value_name = "NAME|PATH")]
     container_engine: Option<PathBuf>,
-    /// Kill the CLI after this long [default: 90]
+    /// Kill the CLI after this long [default: 90, or 1800 with --allow-tools]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Seconds>,
     /// The most that the CLI may print, and the model answer [default: 4M]
@@ -78,6 +78,9 @@ pub struct Run {
     #[arg(long, value_name = "FILE")]
     ca_cert: Vec<PathBuf>,
 
+    #[command(flatten)]
+    agent: super::agent::Flags,
+
     #[arg(long, value_enum, value_name = "FORMAT", default_value_t, help_heading = "Output")]
     pub output_format: Format,
     /// The shape of stream-json's lines [default: native]
@@ -97,13 +100,17 @@ impl Run {
             adapter: self.adapter.file_stem().unwrap_or_default().to_string_lossy().into(),
             model: self.model.clone(),
             audit_path: self.audit_log.clone(),
+            has_patch_file: self.agent.patch.is_some(),
             include_tool_input: self.headless_include_tool_input,
             include_tool_output: self.headless_include_tool_output,
         }
     }
 
     pub fn config(&self, unlogged: &Arc<OnceLock<Error>>) -> Result<RunnerConfig, Error> {
-        let usual = RunnerConfig::default();
+        let mut usual = RunnerConfig::default();
+        if self.agent.allow_tools {
+            usual.timeout = Duration::from_secs(1800);
+        }
         let binary_path = self.binary.as_ref().map(std::path::absolute).transpose();
         Ok(RunnerConfig {
             binary_path: binary_path
@@ -152,6 +159,7 @@ impl Run {
             None => read_text("standard input", Ok(stdin()))?,
         };
         let call = Call::new(prompt).adapter(&adapter).system_prompt(system_prompt);
+        let call = self.agent.into_agent().into_iter().fold(call, Call::agent);
         Ok(self.model.into_iter().fold(call, Call::model))
     }
 }

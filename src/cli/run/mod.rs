@@ -1,5 +1,6 @@
 //! `safe-cli run`.
 
+mod agent;
 mod args;
 mod printer;
 mod text;
@@ -76,13 +77,14 @@ async fn answer(args: Run, printer: &Printer, stop: &mut Stop) -> Result<CliResu
         runner.stream(call.inspect_err(|error| runner.audit_refusal(&adapter, error))?);
     let outcome = loop {
         tokio::select! {
-            item = stream.next() => match item.expect("a stream has a last item") {
-                Ok(runner::Event::Delta(delta)) => printer.send(Event::Delta(delta.text)),
-                Ok(runner::Event::Result(result)) => break Ok(*result),
-                Err(error) => break Err(error),
-            },
-            () = stop.next() => stream.cancel(),
-        }
+                    item = stream.next() => match item.expect("a stream has a last item") {
+                        Ok(runner::Event::Delta(delta)) => printer.send(Event::Delta(delta.text)),
+                        Ok(runner::Event::Step(step)) => printer.send(Event::Step(step)),
+        Ok(runner::Event::Result(result)) => break Ok(*result),
+                        Err(error) => break Err(error),
+                    },
+                    () = stop.next() => stream.cancel(),
+                }
         hooks::crash_if_asked();
     };
     unlogged.get().cloned().map_or(outcome, Err)

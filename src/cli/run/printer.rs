@@ -25,7 +25,7 @@ pub struct Printer {
 
 enum Form {
     Text(Text),
-    Json { encoder: Encoder, lines: Lines, has_warnings: bool },
+    Json { encoder: Encoder, lines: Lines, has_warnings: bool, names_patch: bool },
 }
 
 impl Printer {
@@ -34,8 +34,9 @@ impl Printer {
         let ((events, queue), (close, closed), (done, written)) =
             (mpsc::channel(), oneshot::channel(), oneshot::channel());
         let (text, has_warnings) = (Text::new(&about.adapter), profile == Profile::Native);
+        let names_patch = !about.has_patch_file;
         let form = Encoder::new(format, profile, about).map_or(Form::Text(text), |encoder| {
-            Form::Json { encoder, lines: Lines::default(), has_warnings }
+            Form::Json { encoder, lines: Lines::default(), has_warnings, names_patch }
         });
         let writer = thread::spawn(move || {
             let status = form.follow(&queue).err().map(|error| match error.kind() {
@@ -88,12 +89,17 @@ impl Form {
             let is_last = matches!(event, Some(Event::End(_)));
             match (&mut self, event) {
                 (Self::Text(text), event) => text.show(event)?,
-                (Self::Json { encoder, lines, has_warnings }, Some(event)) => {
+                (Self::Json { encoder, lines, has_warnings, names_patch }, Some(event)) => {
                     if let (Event::End(outcome), false) = (&event, *has_warnings) {
                         let warnings = outcome.iter().flat_map(|result| &result.warnings);
                         warnings
                             .filter(|warning| warning.severity == "error")
                             .for_each(|warning| say(&warning.message));
+                        // These profiles have no member for it.
+                        let work = outcome.iter().filter_map(|result| result.work.as_ref());
+                        work.filter(|_| *names_patch)
+                            .filter_map(|work| work.changes.whereabouts())
+                            .for_each(say);
                     }
                     encoder.encode(event, lines);
                     lines.flush(&mut Patient(stdout()))?;

@@ -7,6 +7,7 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::cli::print::{Patient, inert, readable, say};
 use crate::headless::Event;
+use crate::runner::Step;
 
 const REDRAW: Duration = Duration::from_millis(100);
 const CLEAR: &str = "\r\x1b[K";
@@ -17,13 +18,14 @@ pub struct Text {
     /// `None` until progress is drawn.
     drawn: Option<Instant>,
     characters: usize,
+    tool_calls: usize,
 }
 
 impl Text {
     pub fn new(adapter: &str) -> Self {
         // Short enough that the line never wraps.
         let adapter = inert(adapter).chars().take(20).collect();
-        Self { adapter, started: Instant::now(), drawn: None, characters: 0 }
+        Self { adapter, started: Instant::now(), drawn: None, characters: 0, tool_calls: 0 }
     }
 
     /// `None` says that time has passed. No text is shown before it has passed every check.
@@ -31,8 +33,10 @@ impl Text {
         let outcome = match event {
             Some(Event::End(outcome)) => *outcome,
             other => {
-                if let Some(Event::Delta(text)) = other {
-                    self.characters += text.chars().count();
+                match other {
+                    Some(Event::Delta(text)) => self.characters += text.chars().count(),
+                    Some(Event::Step(Step::ToolRequest { .. })) => self.tool_calls += 1,
+                    _ => {}
                 }
                 self.draw();
                 return Ok(());
@@ -51,6 +55,15 @@ impl Text {
         text.extend((!text.ends_with('\n')).then_some('\n'));
         Patient(stdout()).write_all(text.as_bytes())?;
         result.warnings.iter().for_each(|warning| say(&warning.message));
+        if let Some(work) = result.work {
+            let (files, calls, failed) =
+                (work.changes.changed_files.len(), work.tool_calls, work.failed_tool_calls);
+            let applied = if work.changes.applied { ", and applied" } else { "" };
+            say(format_args!(
+                "tool calls: {calls}, of which failed: {failed}; files changed{applied}: {files}"
+            ));
+            work.changes.whereabouts().inspect(|place| say(place));
+        }
         Ok(())
     }
 
@@ -60,7 +73,9 @@ impl Text {
                 && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
         };
         if self.drawn.unwrap_or(self.started).elapsed() >= REDRAW && is_shown() {
-            let state = if self.characters == 0 {
+            let state = if self.tool_calls > 0 {
+                format!("{} tool calls", self.tool_calls)
+            } else if self.characters == 0 {
                 "waiting".into()
             } else {
                 format!("{} characters", self.characters)

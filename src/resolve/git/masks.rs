@@ -42,13 +42,8 @@ pub(in crate::resolve) fn pass_over(
         };
         let Ok(name) = found.path.strip_prefix(&repository.root) else { continue };
         let (common, index) = indexes.entry(repository.root.clone()).or_insert_with(|| {
-            let common = repository.common(caller).path;
-            let is_sha256 = |setting: &config::Setting| {
-                setting.name == "extensions.objectformat" && setting.value == b"sha256"
-            };
-            let hash_bytes =
-                if config::read(&common.join("config")).iter().any(is_sha256) { 32 } else { 20 };
-            (common, index::read(&repository.directory.path, hash_bytes))
+            let git = repository.directories(caller);
+            (git.common, index::read(&git.own, if git.is_sha256 { 32 } else { 20 }))
         });
         let (rules, pattern) =
             (rules.entry(common.clone()).or_default(), [b"/", &*literal(name)].concat());

@@ -11,5 +11,6 @@ mod settings;
 pub use guard::Guard;
 pub(super) use masks::pass_over;
 pub(super) use protect::protect;
+pub use repository::GitDirectories;
 pub(super) use repository::find;
 pub(super) use settings::carry_settings;

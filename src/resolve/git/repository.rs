@@ -18,7 +18,28 @@ pub(in crate::resolve) struct Repository {
     pub directory: Resolved,
 }
 
+/// Where git keeps a work tree's index, and what it shares with others.
+pub struct GitDirectories {
+    pub own: PathBuf,
+    pub common: PathBuf,
+    pub is_sha256: bool,
+}
+
+impl GitDirectories {
+    pub fn at(caller: &Caller, root: &Path) -> Option<Self> {
+        Repository::at(caller, root).map(|repository| repository.directories(caller))
+    }
+}
+
 impl Repository {
+    pub fn directories(&self, caller: &Caller) -> GitDirectories {
+        let common = self.common(caller).path;
+        let is_sha256 = config::read(&common.join("config"))
+            .iter()
+            .any(|setting| setting.name == "extensions.objectformat" && setting.value == b"sha256");
+        GitDirectories { own: self.directory.path.clone(), common, is_sha256 }
+    }
+
     pub fn at(caller: &Caller, root: &Path) -> Option<Self> {
         let pointer = caller.existing(&root.join(".git"))?;
         let directory = match pointer.is_dir() {

@@ -3,11 +3,11 @@
 use super::{
     BROAD_HOST, CONSTANT, FORWARD, Linter, PRIVATE_HOST, SECRET_VARIABLE, SOCKET, SYSCALL, WILDCARD,
 };
-use crate::egress;
 use crate::policy::Variable;
 use crate::policy::address::Host;
 use crate::review::Source;
 use crate::review::survey::name_of;
+use crate::{egress, resolve};
 
 /// Anyone can get a name under these, and receive what is sent there.
 const OPEN_TO_ALL: &str = "amazonaws.com appspot.com azurewebsites.net cloudfront.net cloudfunctions.net fly.dev github.io \
@@ -105,7 +105,9 @@ impl Linter<'_> {
                     Variable::Pass(_) => {
                         self.add(&SECRET_VARIABLE, format!("the command gets your {secret}"), rule)
                     }
-                    Variable::Set(_, value) if value.is_empty() => {}
+                    Variable::Set(_, value)
+                        if value.is_empty()
+                            || value.to_string_lossy().starts_with(&resolve::placeholder("")) => {}
                     Variable::Set(..) => {
                         self.add(&CONSTANT, format!("{secret} sounds like a secret"), rule)
                     }

@@ -50,6 +50,23 @@ pub struct Description {
     pub providers: BTreeMap<String, Recipe>,
     /// Without this, the CLI needs an API key.
     pub login: Option<Login>,
+    /// Without this, the CLI cannot be run with its tools on.
+    pub agent: Option<Tools>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct Tools {
+    /// In place of "always" and "api_key". ${SYSTEM_PROMPT} should add to the CLI's own.
+    pub recipe: Recipe,
+    /// In place of the adapter's. "agent" unless given.
+    pub policy: Option<String>,
+    /// Programs that the CLI starts, by their paths from its directory.
+    #[serde(default)]
+    pub helpers: Vec<String>,
+    /// The user's own instruction files, by their paths from home.
+    #[serde(default)]
+    pub instructions: Vec<String>,
 }
 
 impl Format for Description {
@@ -170,7 +187,8 @@ impl Description {
         }
         let mut recipes = [&self.always, &self.api_key, &self.own_login]
             .into_iter()
-            .chain(self.providers.values());
+            .chain(self.providers.values())
+            .chain(self.agent.iter().map(|agent| &agent.recipe));
         recipes.try_for_each(|recipe| recipe.fill(&Values::default()).map(drop))?;
         self.login
             .iter()

@@ -87,13 +87,22 @@ impl Adapter {
     /// What the CLI is given for a key and its default model. The benchmarks start it bare with this.
     #[doc(hidden)]
     pub fn invocation(&self, values: Values) -> Result<Invocation, String> {
-        let recipe::Choice { recipe, provider, model } = self.description.choose(None, false)?;
+        let recipe::Choice { recipe, provider, model } =
+            self.description.choose(None, recipe::Mode::Key)?;
         recipe.fill(&Values { provider, model, ..values })
     }
 
     /// A built-in name, or a path.
-    pub(super) fn policy(&self) -> PathBuf {
-        let name = self.description.policy.as_deref().unwrap_or("model-call");
+    pub(super) fn policy(&self, with_tools: bool) -> PathBuf {
+        let name = match with_tools {
+            true => self
+                .description
+                .agent
+                .as_ref()
+                .and_then(|agent| agent.policy.as_deref())
+                .unwrap_or("agent"),
+            false => self.description.policy.as_deref().unwrap_or("model-call"),
+        };
         let directory = self.file().and_then(Path::parent).filter(|_| name.contains(['/', '.']));
         directory.map_or(name.into(), |directory| directory.join(name))
     }

@@ -206,7 +206,14 @@ impl Reader for OpenCode {
                 facts.failed(Code::SecondTurn)
             }
             "text" => facts.text(&part["text"]),
-            "tool_use" => facts.failed(Code::ToolUse),
+            "tool_use" => {
+                let state = &part["state"];
+                let failed = state["status"] == "error"
+                    || part["tool"] == "invalid"
+                    || state["metadata"]["exit"].as_i64().is_some_and(|status| status != 0);
+                facts.0.extend(failed.then(|| Fact::ToolFailed(word(&part["callID"]).into())));
+                facts.failed(Code::ToolUse);
+            }
             "step_finish" => {
                 let mut tokens = part["tokens"].clone();
                 if let (Some(all), Some(cache)) =

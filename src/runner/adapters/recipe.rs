@@ -36,6 +36,13 @@ pub struct Invocation {
     pub stdin: Vec<u8>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Key,
+    Login,
+    Agent,
+}
+
 /// The recipe of one call.
 pub struct Choice<'a> {
     pub recipe: Recipe,
@@ -44,27 +51,31 @@ pub struct Choice<'a> {
 }
 
 impl Description {
-    pub fn choose<'a>(
-        &'a self,
-        model: Option<&'a str>,
-        own_login: bool,
-    ) -> Result<Choice<'a>, String> {
+    pub fn choose<'a>(&'a self, model: Option<&'a str>, mode: Mode) -> Result<Choice<'a>, String> {
         let mut choice = Choice {
-            recipe: self.always.clone(),
+            recipe: Recipe::default(),
             provider: None,
             model: model.or(self.default_model.as_deref()),
         };
         if self
             .routed_models
             .iter()
-            .any(|start| model.is_some_and(|model| model.starts_with(start)))
+            .any(|start| mode != Mode::Agent && model.is_some_and(|model| model.starts_with(start)))
         {
             return Err(format!(
                 "{} takes two requests for that model; name a real one",
                 self.name
             ));
         }
-        choice.recipe.add(if own_login { &self.own_login } else { &self.api_key });
+        let recipes: &[_] = match (mode, &self.agent) {
+            (Mode::Key, _) => &[&self.always, &self.api_key],
+            (Mode::Login, _) => &[&self.always, &self.own_login],
+            (Mode::Agent, Some(agent)) => &[&agent.recipe],
+            (Mode::Agent, None) => {
+                return Err(format!("the adapter {} has no \"agent\"; add one", self.name));
+            }
+        };
+        recipes.iter().for_each(|recipe| choice.recipe.add(recipe));
         if !self.providers.is_empty() {
             let split = choice
                 .model

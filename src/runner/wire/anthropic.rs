@@ -42,7 +42,10 @@ impl Anthropic {
         match reason {
             "end_turn" | "stop_sequence" => facts.finished(false),
             "max_tokens" | "model_context_window_exceeded" => facts.finished(true),
-            "tool_use" | "pause_turn" => facts.failed(Code::ToolUse),
+            "tool_use" | "pause_turn" => {
+                facts.failed(Code::ToolUse);
+                facts.finished(false);
+            }
             "refusal" => facts.failed(Code::ModelRefused),
             _ => facts.failed(Code::StreamCut),
         }

@@ -31,7 +31,10 @@ impl Reader for Chat {
             match word(&choice["finish_reason"]) {
                 "" => {}
                 reason @ ("stop" | "length") => self.truncated = Some(reason == "length"),
-                "tool_calls" | "function_call" => facts.failed(Code::ToolUse),
+                "tool_calls" | "function_call" => {
+                    facts.failed(Code::ToolUse);
+                    self.truncated = Some(false);
+                }
                 "content_filter" => facts.failed(Code::ModelRefused),
                 _ => facts.failed(Code::StreamCut),
             }

@@ -1,6 +1,7 @@
 //! The lockdown on the wire: one model request with no tools, and a reply that is read before the
 //! CLI gets it.
 
+pub mod agent;
 mod anthropic;
 mod chat;
 mod gemini;
@@ -15,8 +16,6 @@ pub use responses::Responses;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 
-use http_body_util::BodyExt;
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use hyper::{HeaderMap, Response};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
@@ -57,13 +56,10 @@ impl Warden {
 
 impl egress::Warden for Warden {
     fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str> {
-        if !headers.values().any(|value| value.as_bytes().ends_with(self.placeholder.as_bytes())) {
-            return Err("the request lacks this run's placeholder key");
-        }
-        reader_for(path).map(drop).ok_or("only a model call can be made")
+        is_model_call(&self.placeholder, path, headers)
     }
 
-    fn admit(&self, _: &str, body: &[u8]) -> Result<Vec<u8>, &'static str> {
+    fn admit(&self, _: &str, body: &[u8]) -> Result<(Vec<u8>, usize), &'static str> {
         let admitted = match self.spent.swap(true, SeqCst) {
             true => Err(explain(Code::SecondTurn)),
             false => request::rewrite(body, &self.texts),
@@ -72,12 +68,13 @@ impl egress::Warden for Warden {
         self.tell(
             admitted.as_ref().map_or_else(|error| Fact::Failed(error.clone()), |_| Fact::Sent),
         );
-        admitted.or(Err("the lockdown forbids this request"))
+        admitted.map(|body| (body, 0)).or(Err("the lockdown forbids this request"))
     }
 
     fn watch(
         &self,
         path: &str,
+        _: usize,
         reply: Result<Response<Body>, Denial>,
     ) -> Result<Response<Body>, Denial> {
         let reply = reply.inspect_err(|denial| {
@@ -85,13 +82,8 @@ impl egress::Warden for Warden {
                 self.tell(Fact::Failed(unreachable(denial)));
             }
         })?;
-        let kind =
-            reply.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
         let framing = match reply.status().as_u16() {
-            200..300 if kind.is_none_or(|kind| kind.starts_with(b"text/event-stream")) => {
-                Framing::Events
-            }
-            200..300 => Framing::Whole,
+            200..300 => Framing::of(&reply),
             400 => Framing::Rejection { last: !self.try_again() },
             status => {
                 self.tell(Fact::Failed(Error::of_status(status)));
@@ -99,13 +91,22 @@ impl egress::Warden for Warden {
             }
         };
         let reader = reader_for(path).expect("the path was expected");
-        let (mut head, body) = reply.into_parts();
-        head.headers.remove(CONTENT_LENGTH);
-        Ok(Response::from_parts(
-            head,
-            Watched::new(body, framing, reader, self.facts.clone()).boxed(),
+        let facts = self.facts.clone();
+        Ok(Watched::around(
+            reply,
+            framing,
+            reader,
+            Box::new(move |fact| _ = facts.send(fact)),
+            true,
         ))
     }
+}
+
+fn is_model_call(placeholder: &str, path: &str, headers: &HeaderMap) -> Result<(), &'static str> {
+    if !headers.values().any(|value| value.as_bytes().ends_with(placeholder.as_bytes())) {
+        return Err("the request lacks this run's placeholder key");
+    }
+    reader_for(path).map(drop).ok_or("only a model call can be made")
 }
 
 fn reader_for(path: &str) -> Option<Box<dyn Reader>> {

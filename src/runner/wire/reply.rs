@@ -4,9 +4,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use http_body_util::BodyExt;
+use hyper::Response;
 use hyper::body::{Bytes, Frame};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use serde_json::Value;
-use tokio::sync::mpsc::UnboundedSender;
 
 use crate::egress::{Body, Failure};
 use crate::runner::facts::{Fact, Facts, Reader, of_rejection};
@@ -28,12 +30,14 @@ pub enum Framing {
     Rejection { last: bool },
 }
 
+type Judge = Box<dyn Fn(Fact) + Send + Sync>;
+
 pub struct Watched {
     /// `None` once the reply has been judged.
     source: Option<Body>,
     framing: Framing,
     reader: Box<dyn Reader>,
-    judge: UnboundedSender<Fact>,
+    judge: Judge,
     facts: Facts,
     /// The unfinished line, or all of a body that has no events.
     held: Vec<u8>,
@@ -41,19 +45,36 @@ pub struct Watched {
     data: Vec<u8>,
 
     passed: Vec<u8>,
+    /// Not for an agent, which must send the thought back whole.
+    thins_thought: bool,
     last_thought: Option<Instant>,
 }
 
+impl Framing {
+    pub fn of(success: &Response<Body>) -> Self {
+        let kind =
+            success.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        if kind.is_none_or(|kind| kind.starts_with(b"text/event-stream")) {
+            Self::Events
+        } else {
+            Self::Whole
+        }
+    }
+}
+
 impl Watched {
-    pub fn new(
-        source: Body,
+    pub fn around(
+        reply: Response<Body>,
         framing: Framing,
         reader: Box<dyn Reader>,
-        judge: UnboundedSender<Fact>,
-    ) -> Self {
+        judge: Judge,
+        thins_thought: bool,
+    ) -> Response<Body> {
+        let (mut head, body) = reply.into_parts();
+        head.headers.remove(CONTENT_LENGTH);
         let (facts, held, after_return, data, passed, last_thought) = Default::default();
-        Self {
-            source: Some(source),
+        let watched = Self {
+            source: Some(body),
             framing,
             reader,
             judge,
@@ -62,8 +83,10 @@ impl Watched {
             after_return,
             data,
             passed,
+            thins_thought,
             last_thought,
-        }
+        };
+        Response::from_parts(head, watched.boxed())
     }
 
     fn take(&mut self, mut chunk: &[u8]) {
@@ -101,7 +124,7 @@ impl Watched {
             return self.facts.failed(Code::BadResponse);
         };
         self.reader.read(&event, &mut self.facts);
-        if event["delta"]["type"] == "thinking_delta" {
+        if self.thins_thought && event["delta"]["type"] == "thinking_delta" {
             if self.last_thought.is_some_and(|last| last.elapsed() < THOUGHT_GAP) {
                 return;
             }
@@ -154,7 +177,7 @@ impl Watched {
                 Fact::Finished { .. } => Some(true),
                 _ => None,
             };
-            let _ = self.judge.send(fact);
+            (self.judge)(fact);
             if let Some(well) = settled {
                 self.source = None;
                 return well;

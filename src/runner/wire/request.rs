@@ -10,7 +10,7 @@ use crate::runner::{Code, Error};
 /// In the name of a member or of an item's type, these mark a tool of any vendor's.
 const TOOL_WORDS: [&str; 4] = ["tool", "function", "mcp", "search"];
 /// Members that bring in what the vendor has stored, tools included.
-const STORED: [&str; 6] =
+pub const STORED: [&str; 6] =
     ["cachedcontent", "container", "conversation", "previousresponseid", "prompt", "skills"];
 /// How a name with a tool word ends if the tool has been used, and is not just offered.
 const USED: [&str; 5] = ["call", "output", "response", "result", "use"];
@@ -57,7 +57,7 @@ fn tidy(request: &mut Value) {
     }
 }
 
-fn plain(name: &str) -> String {
+pub fn plain(name: &str) -> String {
     // Some servers match names whatever their case, and fold letters that are not ASCII too.
     name.to_uppercase().to_lowercase().replace(['_', '-'], "")
 }
@@ -96,7 +96,7 @@ fn remove_tools(value: &mut Value, top: bool) -> Result<(), Error> {
 }
 
 /// In one pass, so that a user's text is never searched.
-fn fill_in(value: &mut Value, texts: &[StandIn; 2], copies: &mut [usize; 2]) {
+pub fn fill_in(value: &mut Value, texts: &[StandIn; 2], copies: &mut [usize; 2]) {
     match value {
         Value::Array(list) => list.iter_mut().for_each(|item| fill_in(item, texts, copies)),
         Value::Object(members) => {

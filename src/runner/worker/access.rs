@@ -57,7 +57,12 @@ impl Access {
                 let [prompt, system_prompt] = texts
                     .each_ref()
                     .map(|one| if one.text.is_empty() { "" } else { &one.token }.into());
-                broker.warden = Some(Arc::new(Warden::new(placeholder.clone(), texts, facts)));
+                broker.warden = Some(match job.agent.clone() {
+                    Some(agent) => {
+                        Arc::new(wire::agent::Warden::new(placeholder.clone(), texts, agent, facts))
+                    }
+                    None => Arc::new(Warden::new(placeholder.clone(), texts, facts)),
+                });
                 let base_url = Some(format!("http://{}", tier.broker_address()?));
                 let (placeholder, broker) = (Some(placeholder), Some(broker));
                 Ok(Self {

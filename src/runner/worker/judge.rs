@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use super::timeline::Timeline;
 use crate::runner::call::is_model_name;
 use crate::runner::channel::{Answer, Job, Report};
 use crate::runner::facts::{Fact, Facts, Reader, explain};
-use crate::runner::{AuditEvent, Code, Error, ErrorKind};
+use crate::runner::{AuditEvent, Code, Error, ErrorKind, Work};
 
 /// Of what the CLI last printed, for an error.
 const LAST_WORDS: usize = 400;
@@ -26,6 +27,8 @@ pub struct Judge<'a> {
     finished: bool,
     setback: Option<Error>,
     failure: Option<Error>,
+    /// Of an agent.
+    timeline: Timeline,
 }
 
 #[derive(Default)]
@@ -51,6 +54,7 @@ impl<'a> Judge<'a> {
             finished,
             setback,
             failure,
+            timeline: Timeline::default(),
         }
     }
 
@@ -120,6 +124,16 @@ impl<'a> Judge<'a> {
             }
             Fact::Setback(error) => self.setback = Some(error),
             Fact::Failed(error) => self.fail(error),
+            Fact::Step(step) => self.timeline.add(step),
+            Fact::ToolFailed(id) => _ = self.timeline.failed_by_cli.insert(id),
+            Fact::Turns(count) => self.timeline.work.turns = count,
+            Fact::InTurn(number, fact) => match *fact {
+                Fact::Model(_) => self.hear(*fact),
+                fact => match self.timeline.hear(number, fact) {
+                    Ok(bytes) if bytes as u64 > self.job.max_bytes => self.over_cap("a message"),
+                    outcome => self.setback = outcome.err(),
+                },
+            },
         }
     }
 
@@ -127,7 +141,10 @@ impl<'a> Judge<'a> {
     pub fn read(&mut self, stream: usize, bytes: &[u8]) {
         let (own, mut facts) = (&mut self.streams[stream], Facts::default());
         own.bytes += bytes.len() as u64;
-        if own.bytes > self.job.max_bytes {
+        // An agent's CLI repeats all that its tools print, and none of that is kept.
+        if self.job.agent.is_some() && own.line.len() as u64 > self.job.max_bytes {
+            own.line.clear();
+        } else if self.job.agent.is_none() && own.bytes > self.job.max_bytes {
             return self.over_cap(["the CLI's stdout", "the CLI's stderr"][stream]);
         }
         own.last.extend(bytes);
@@ -153,7 +170,8 @@ impl<'a> Judge<'a> {
     fn hear_cli(&mut self, fact: Fact) {
         match fact {
             _ if self.by_output => self.hear(fact),
-            Fact::Cost(_) => self.hear(fact),
+            Fact::Cost(_) | Fact::ToolFailed(_) => self.hear(fact),
+            _ if self.job.agent.is_some() => {}
             Fact::Failed(error) if error.kind() == ErrorKind::LockdownViolation => self.fail(error),
             // The broker knows better what the vendor did.
             Fact::Failed(_) | Fact::Setback(_) => {
@@ -176,6 +194,15 @@ impl<'a> Judge<'a> {
         for part in self.untold.drain(..).filter(|_| self.failure.is_none()) {
             Report::Delta(self.answer.text[part].into()).write_to(unsent);
         }
+        self.timeline
+            .untold
+            .drain(..)
+            .filter(|_| self.job.deltas)
+            .for_each(|report| report.write_to(unsent));
+    }
+
+    pub fn work(&self) -> Work {
+        self.timeline.summary()
     }
 
     pub fn fill(&self, audit: &mut AuditEvent) {
@@ -196,6 +223,9 @@ impl<'a> Judge<'a> {
             return self.failure.map_or(Ok(self.answer), Err);
         }
         let status = status?;
+        if let Some(answer) = self.timeline.answer.filter(|_| self.sent) {
+            ((self.answer.text, self.answer.truncated), self.finished) = (answer, true);
+        }
         let mut error = match (self.setback, status.code()) {
             (None, Some(0)) if self.finished => return Ok(self.answer),
             (Some(error), _)

@@ -5,12 +5,15 @@
 //! sandbox, and a second one watches those pipes, the broker and the runner.
 
 mod access;
+mod finish;
 mod judge;
 mod login;
 mod plan;
 mod tier;
+mod timeline;
 mod trial;
 mod unconfined;
+pub mod verify;
 mod watch;
 
 use std::fs::File;
@@ -38,13 +41,14 @@ pub use super::channel::{TRIAL, WORKER};
 
 /// Returns the exit status.
 pub fn main(mut args: impl Iterator<Item = std::ffi::OsString>) -> u8 {
-    let (Some(true), Some(tier)) = (args.next().map(|version| version == VERSION), args.next())
+    let (Some(true), Some(tier_name)) =
+        (args.next().map(|version| version == VERSION), args.next())
     else {
         return 2;
     };
     let Ok((channel, pipes)) = take_streams() else { return 1 };
     // Before the job is read, so that the sandbox's first process has no copy of it.
-    let tier = Tier::prepare(&tier);
+    let tier = Tier::prepare(&tier_name);
     let started = Instant::now();
     let mut line = Vec::new();
     let read = BufReader::new(&channel).read_until(b'\n', &mut line);
@@ -56,6 +60,7 @@ pub fn main(mut args: impl Iterator<Item = std::ffi::OsString>) -> u8 {
     let (mut audit, mut unsent) = (AuditEvent::default(), Vec::new());
     let call = Worker {
         job: &job,
+        tier_name: &tier_name,
         channel: &channel,
         deadline: started + job.time_left(),
         audit: &mut audit,
@@ -76,6 +81,7 @@ fn take_streams() -> io::Result<(UnixStream, [OwnedFd; 3])> {
 
 struct Worker<'a> {
     job: &'a Job,
+    tier_name: &'a std::ffi::OsString,
     channel: &'a UnixStream,
     deadline: Instant,
     audit: &'a mut AuditEvent,
@@ -85,12 +91,15 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     fn run(self, tier: Tier, pipes: [OwnedFd; 3]) -> Result<Answer, Error> {
-        let Self { job, channel, deadline, audit, unsent } = self;
+        let Self { job, tier_name, channel, deadline, audit, unsent } = self;
         let (mut caller, (facts, heard)) = (Caller::current(), mpsc::unbounded_channel());
         let settings = job.source.open(&mut caller)?;
-        let Planned { launch, stdin, login, model } =
+        let Planned { launch, stdin, login, workspace, model } =
             plan::make(&caller, job, &settings, &tier, deadline, facts, audit)?;
         Report::Starting(audit.clone().into()).write_to(unsent);
+        workspace
+            .iter()
+            .for_each(|workspace| Report::Copied(workspace.tree().into()).write_to(unsent));
 
         let mut judge = Judge::new(job, login.is_some());
         let ((dead, died), kill) = (oneshot::channel(), tier.killer());
@@ -110,14 +119,14 @@ impl Worker<'_> {
             (audit.exit_code, audit.signal) = (status.code(), status.signal());
         }
         judge.fill(audit);
-        watched.map_err(failed)?;
-
-        let mut answer = judge.verdict(status).map_err(|error| match &warning {
-            Some(warning) => {
-                Error { message: format!("{error}; also, {}", warning.message), ..error }
-            }
-            None => error,
-        })?;
+        let work = judge.work();
+        let mut outcome = watched.map_err(failed).and_then(|()| judge.verdict(status));
+        if let Some((workspace, agent)) = workspace.zip(job.agent.as_ref()) {
+            let verifier = verify::Verifier { job, tier: tier_name, channel, deadline };
+            outcome = finish::finish(workspace, agent, &verifier, work, outcome);
+        }
+        let also = warning.iter().map(|warning| format!("also, {}", warning.message));
+        let mut answer = outcome.map_err(|error| also.fold(error, Error::and))?;
         answer.warnings.extend(warning);
         let outside = || {
             Warning::new(

@@ -1,28 +1,30 @@
 //! From a job to all that is needed to start its CLI.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::access::Access;
 use super::login::Login;
-use super::tier::{Launch, Tier};
-use crate::host::Caller;
+use super::tier::{Launch, Tier, WORK};
+use crate::host::{self, Caller};
 use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
 use crate::resolve::Request;
-use crate::runner::adapters::recipe::Values;
+use crate::runner::adapters::recipe::{Mode, Values, under_home};
 use crate::runner::channel::{Job, Secret};
 use crate::runner::facts::Fact;
 use crate::runner::program::Cli;
 use crate::runner::{AuditEvent, Check, Code, Error};
 use crate::settings::Settings;
+use crate::workspace::{Repo, Workspace};
 
 pub struct Planned {
     pub launch: Launch,
     pub stdin: Vec<u8>,
     pub login: Option<Login>,
+    pub workspace: Option<Workspace>,
 
     /// As it was asked for.
     pub model: Option<String>,
@@ -39,15 +41,21 @@ pub fn make(
 ) -> Result<Planned, Error> {
     let (adapter, config) = (&job.adapter, job.source.config.as_deref());
     let own_login = matches!(job.secret, Secret::Login { .. });
-    let choice = adapter.description.choose(job.model.as_deref(), own_login);
+    let mode = match job.agent {
+        Some(_) => Mode::Agent,
+        None if own_login => Mode::Login,
+        None => Mode::Key,
+    };
+    let choice = adapter.description.choose(job.model.as_deref(), mode);
     let choice = choice.map_err(|problem| Code::InvalidInput.because(problem))?;
     tier.check(job)?;
 
     let cli = Cli::choose(caller, adapter, &job.binary, settings, config)?;
-    let mut policy = compose(caller, job)?;
+    let (mut policy, repo) = compose(caller, job)?;
     let access = Access::arrange(caller, job, &choice, tier, &mut policy, deadline, facts)?;
 
-    let home = tier.home();
+    let own_home = || caller.resolve(&caller.home).map_or(caller.home.clone(), |home| home.path);
+    let home = if repo.is_some() { own_home() } else { tier.home() };
     let values = Values {
         model: choice.model,
         provider: choice.provider,
@@ -61,8 +69,29 @@ pub fn make(
         choice.recipe.fill(&values).map_err(|problem| Code::InvalidConfig.because(problem))?;
     call.files.extend(access.login.as_ref().map(Login::file_inside));
 
-    let search_path = cli.interpreter_dir.as_deref().unwrap_or(Path::new("/usr/bin:/bin"));
+    if let Some((agent, tools)) = job.agent.as_ref().zip(adapter.description.agent.as_ref()) {
+        let beside = |name: &String| optional(&cli.program.target().path.with_file_name(name));
+        policy.read.extend(
+            tools
+                .helpers
+                .iter()
+                .map(|name| Origin::Flag("the adapter's helpers").rule(beside(name))),
+        );
+        for name in tools.instructions.iter().filter(|_| agent.user_instructions) {
+            call.files.extend(instructions(caller, name)?);
+        }
+    }
+
+    // An agent's commands need the user's PATH, and the CLI its pinned interpreter.
+    let usual = if repo.is_some() {
+        Some(caller.search_path())
+    } else {
+        cli.interpreter_dir.is_none().then(|| "/usr/bin:/bin".into())
+    };
+    let directories: Vec<_> = cli.interpreter_dir.iter().map(OsString::from).chain(usual).collect();
+    let search_path = &*PathBuf::from(directories.join(":".as_ref()));
     let fixed = [("HOME", &*home), ("PATH", search_path), ("TMPDIR", &tier.temporary())];
+
     let fixed = fixed.map(|(name, path)| Variable::Set(name.into(), path.into()));
     let passed = job.env_passthrough.iter().map(|name| Variable::Pass(name.into()));
     let set = call.env.into_iter().map(|(name, value)| Variable::Set(name.into(), value.into()));
@@ -77,19 +106,46 @@ pub fn make(
     let argv = command.iter().map(|arg| arg.to_string_lossy().into()).collect();
     let files =
         call.files.into_iter().map(|(name, contents)| (home.join(name), contents)).collect();
-    let request = Request { command, files, broker: access.broker, ..Request::default() };
-    let mut launch = tier.plan(caller, &policy, request, &cli, job.container_engine.as_deref())?;
+    let mut request = Request { command, files, broker: access.broker, ..Request::default() };
+    match &repo {
+        Some(repo) => repo.complete(caller, &mut request),
+        None => request.cwd = Some(WORK.into()),
+    }
+    let mut launch =
+        tier.plan(caller, &policy, request, Some(&cli), job.container_engine.as_deref())?;
+    let workspace = repo
+        .zip(launch.prepared())
+        .map(|(repo, prepared)| repo.copy(caller, &policy, prepared))
+        .transpose()?;
     launch.listen_for(access.on_denial, own_login);
 
     (audit.argv, audit.env_names) = (argv, launch.env_names());
     audit.check = Some(if own_login { Check::Output } else { Check::Wire });
     let model = choice.model.map(String::from);
-    Ok(Planned { launch, stdin: call.stdin, login: access.login, model })
+    Ok(Planned { launch, stdin: call.stdin, login: access.login, workspace, model })
 }
 
-fn compose(caller: &Caller, job: &Job) -> Result<Policy, Error> {
+fn optional(path: &Path) -> Place {
+    Place { path: path.into(), optional: true, relative: false }
+}
+
+fn instructions(caller: &Caller, name: &str) -> Result<Option<(PathBuf, Vec<u8>)>, Error> {
+    let name = under_home(name).map_err(|problem| Code::InvalidConfig.because(problem))?;
+    match host::read_settings(&caller.home.join(&name)) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Code::InvalidInput.because(format!(
+            "cannot read ~/{}: {}",
+            name.display(),
+            host::describe(&error)
+        ))),
+        Ok(text) => Ok(Some((name, text))),
+    }
+}
+
+pub fn compose(caller: &Caller, job: &Job) -> Result<(Policy, Option<Repo>), Error> {
     let mut composer = Composer::new(caller);
-    composer.add(&job.adapter.policy(), &Origin::Flag("the adapter's policy"))?;
+    composer
+        .add(&job.adapter.policy(job.agent.is_some()), &Origin::Flag("the adapter's policy"))?;
     job.policies.iter().try_for_each(|name| composer.add(name, &Origin::Flag("--policy")))?;
     let mut policy = composer.finish();
     if let Some(rule) = policy.network.broker.values().next() {
@@ -98,13 +154,26 @@ fn compose(caller: &Caller, job: &Job) -> Result<Policy, Error> {
     for (name, address) in &job.resolve {
         policy.network.pin_address(name, Origin::Flag("--resolve").rule(address.to_string()))?;
     }
-    let place =
-        |path: &std::path::PathBuf| Place { path: path.clone(), optional: false, relative: false };
+    let place = |path: &PathBuf| Place { path: path.clone(), optional: false, relative: false };
     policy
         .network
         .certificates
         .extend(job.ca_certs.iter().map(|path| Origin::Flag("--ca-cert").rule(place(path))));
-    Ok(policy)
+    let Some(agent) = &job.agent else { return Ok((policy, None)) };
+
+    for host in &agent.allow_hosts {
+        policy.network.allow_host(Origin::Flag("--allow-host").rule(host.clone()))?;
+    }
+    policy.deny.extend(agent.deny.iter().map(|path| Origin::Flag("--deny").rule(place(path))));
+    policy.files.extend(job.source.config.clone());
+    // The worker's streams are not the caller's.
+    if agent.patch.as_ref().is_some_and(|path| {
+        path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc")
+    }) {
+        return Err(Code::InvalidInput.because("--patch takes a file, and no stream; name one"));
+    }
+    let repo = Repo::grant(caller, &agent.repo, agent.patch.as_deref(), &mut policy);
+    Ok((policy, Some(repo.map_err(|error| Code::InvalidInput.because(error))?)))
 }
 
 impl From<policy::Error> for Error {

@@ -15,9 +15,9 @@ use crate::container::{self, Container, Engine};
 use crate::egress::{self, Gateway, Listener};
 use crate::host::Caller;
 use crate::launcher::{self, Ending, Layer, Sandbox};
-use crate::plan::Plan;
+
 use crate::policy::Policy;
-use crate::resolve::{self, Request};
+use crate::resolve::{self, Prepared, Request};
 use crate::runner::channel::Job;
 use crate::runner::program::Cli;
 use crate::runner::{Code, Error};
@@ -25,7 +25,7 @@ use crate::{doctor, host};
 
 /// As the policy `model-call` has them.
 const HOME: &str = "/.safe-cli/home";
-const WORK: &str = "/.safe-cli/work";
+pub const WORK: &str = "/.safe-cli/work";
 
 pub enum Tier {
     Os(Box<Sandbox>),
@@ -40,7 +40,7 @@ pub struct Launch {
 }
 
 enum Start {
-    Plan(Box<Plan>, Option<Engine>),
+    Plan(Box<Prepared>, Option<Engine>),
     Command(Box<unconfined::Start>),
 }
 
@@ -100,11 +100,13 @@ impl Tier {
         caller: &Caller,
         policy: &Policy,
         request: Request,
-        cli: &Cli,
+        cli: Option<&Cli>,
         engine: Option<&Path>,
     ) -> Result<Launch, Error> {
         let refused = |error| match error {
-            resolve::Error::Mismatch { .. } | resolve::Error::PartialPin { .. } => cli.changed(),
+            resolve::Error::Mismatch { .. } | resolve::Error::PartialPin { .. } => {
+                cli.map_or_else(|| Code::InvalidConfig.because(error), Cli::changed)
+            }
             resolve::Error::Binary(error) => error.into(),
             resolve::Error::Launcher(error) => error.into(),
             resolve::Error::OldLandlock { .. } => Code::SandboxRequired.because(error),
@@ -117,14 +119,13 @@ impl Tier {
             let engine = matches!(self, Self::Container(..))
                 .then(|| Engine::find(caller, engine))
                 .transpose()?;
-            let request = Request { cwd: Some(WORK.into()), ..request };
-            let prepared = resolve::prepare(caller, policy, request).map_err(refused)?;
+            let mut prepared = resolve::prepare(caller, policy, request).map_err(refused)?;
             return Ok(Launch {
-                start: Start::Plan(prepared.plan.into(), engine),
-                egress: prepared.egress,
+                egress: prepared.egress.take(),
+                start: Start::Plan(prepared.into(), engine),
             });
         }
-        cli.check_pin(caller)?;
+        cli.map_or(Ok(()), |cli| cli.check_pin(caller))?;
         let Request { command, files, broker, .. } = request;
         let (env, egress) =
             resolve::unconfined(caller, policy, &command, broker).map_err(refused)?;
@@ -145,20 +146,24 @@ impl Tier {
             gateway = egress.take().map(|config| Gateway::start(config, listeners)).transpose()?;
             Ok(())
         };
-        let mut confine = |sandbox: Box<Sandbox>, plan: &Plan| {
+        let mut confine = |sandbox: Box<Sandbox>, Prepared { plan, guards, .. }: &Prepared| {
             let mut server = |mut passed: Vec<OwnedFd>| {
                 if let Some((login, home)) = login.and_then(|login| Some((login, passed.pop()?))) {
                     login.follow(home);
                 }
                 serve(passed)
             };
-            status_of(sandbox.run(plan, None, &mut server)?.ending)
+            let outcome = sandbox.run(plan, None, &mut server);
+            // Under a write grant of the user's policy.
+            guards.iter().for_each(|guard| _ = guard.check());
+            status_of(outcome?.ending)
         };
         let status = match (self, start) {
-            (Self::Os(sandbox), Start::Plan(plan, None)) => confine(sandbox, &plan),
-            (Self::Container(sandbox, ends, given_up), Start::Plan(plan, Some(engine))) => {
-                let _container = Container::start(&engine, &plan, ends, &|| given_up.load(SeqCst))?;
-                confine(sandbox, &plan)
+            (Self::Os(sandbox), Start::Plan(prepared, None)) => confine(sandbox, &prepared),
+            (Self::Container(sandbox, ends, given_up), Start::Plan(prepared, Some(engine))) => {
+                let _container =
+                    Container::start(&engine, &prepared.plan, ends, &|| given_up.load(SeqCst))?;
+                confine(sandbox, &prepared)
             }
             (Self::Flags(own), Start::Command(start)) => {
                 own.run(*start, &mut serve, login).map_err(|error| {
@@ -194,14 +199,18 @@ impl Launch {
         if let Some(egress) = &mut self.egress {
             egress.on_denial = denials;
         }
-        if let Start::Plan(plan, _) = &mut self.start {
-            plan.shared = home.then(|| HOME.into());
+        if let Some(prepared) = self.prepared() {
+            prepared.plan.shared = home.then(|| HOME.into());
         }
+    }
+
+    pub fn prepared(&mut self) -> Option<&mut Prepared> {
+        if let Start::Plan(prepared, _) = &mut self.start { Some(prepared) } else { None }
     }
 
     pub fn env_names(&self) -> Vec<String> {
         let names: Vec<_> = match &self.start {
-            Start::Plan(plan, _) => plan.env.iter().map(|(name, _)| name).collect(),
+            Start::Plan(prepared, _) => prepared.plan.env.iter().map(|(name, _)| name).collect(),
             Start::Command(start) => start.env.keys().collect(),
         };
         names.iter().map(|name| name.to_string_lossy().into()).collect()

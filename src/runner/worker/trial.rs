@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Write, stdout};
 use std::os::fd::AsFd;
 
-use super::tier::Tier;
+use super::tier::{Tier, WORK};
 use super::{failed, take_streams};
 use crate::host::Caller;
 use crate::policy::{Composer, Origin};
@@ -26,8 +26,12 @@ fn run(tier: &OsStr) -> Result<(), Error> {
     let mut composer = Composer::new(&caller);
     composer.add("model-call".as_ref(), &Origin::Flag("the trial"))?;
     let cli = Cli::inspect(&caller, &CLAUDE_CODE, &own, None)?;
-    let request = Request { command: vec![own.into(), "--version".into()], ..Request::default() };
-    let launch = tier.plan(&caller, &composer.finish(), request, &cli, None)?;
+    let request = Request {
+        command: vec![own.into(), "--version".into()],
+        cwd: Some(WORK.into()),
+        ..Request::default()
+    };
+    let launch = tier.plan(&caller, &composer.finish(), request, Some(&cli), None)?;
     let status = tier.run(launch, None)?;
     status
         .success()

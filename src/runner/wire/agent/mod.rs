@@ -1,0 +1,201 @@
+//! An agent's requests on the wire: counted, cleared of the vendor's own tools, and read for the
+//! tool calls that the model makes and the CLI answers.
+
+mod calls;
+mod hosted;
+mod results;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use hyper::{HeaderMap, Response};
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+use self::calls::Calls;
+use super::reply::{Framing, Watched};
+use super::request::{self, StandIn};
+use crate::egress::{self, Body, Denial, Reason};
+use crate::runner::facts::Fact;
+use crate::runner::{Agent, Code, Error, Step};
+
+pub struct Warden {
+    placeholder: String,
+    texts: [StandIn; 2],
+    agent: Agent,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    facts: UnboundedSender<Fact>,
+    tally: Mutex<Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    requests: Vec<Spent>,
+    turns: u64,
+    /// The tool calls that have no result yet, with their names, in order.
+    open: BTreeMap<usize, (String, String)>,
+    calls: usize,
+}
+
+#[derive(Default)]
+struct Spent {
+    is_turn: bool,
+    /// What counts until the vendor says, so that hanging up early saves nothing.
+    guess: u64,
+    input: Option<u64>,
+    output: Option<u64>,
+}
+
+impl Warden {
+    pub fn new(
+        placeholder: String,
+        texts: [StandIn; 2],
+        agent: Agent,
+        facts: UnboundedSender<Fact>,
+    ) -> Self {
+        Self { placeholder, texts, agent, shared: Shared { facts, tally: Mutex::default() }.into() }
+    }
+
+    /// Counts the request, and returns its number.
+    fn count(&self, tally: &mut Tally, is_turn: bool, bytes: usize) -> Result<usize, Error> {
+        let Agent { max_turns, max_requests, max_tokens, .. } = self.agent;
+        let tokens = tally
+            .requests
+            .iter()
+            .map(|one| one.input.unwrap_or(one.guess).saturating_add(one.output.unwrap_or(0)));
+        let limits = [
+            (Code::TurnLimit, "turns", tally.turns, is_turn.then_some(max_turns)),
+            (Code::RequestLimit, "requests", tally.requests.len() as u64, Some(max_requests)),
+            (Code::TokenLimit, "tokens", tokens.fold(0, u64::saturating_add), max_tokens),
+        ];
+        for (code, what, used, most) in limits {
+            if let Some(most) = most.filter(|&most| used >= most) {
+                return Err(code.because(format!(
+                    "the agent has used up its {most} {what}; --max-{what} sets that"
+                )));
+            }
+        }
+        tally.turns += u64::from(is_turn);
+        tally.requests.push(Spent { is_turn, guess: bytes.div_ceil(4) as u64, ..Spent::default() });
+        Ok(tally.requests.len() - 1)
+    }
+}
+
+impl egress::Warden for Warden {
+    fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str> {
+        super::is_model_call(&self.placeholder, path, headers)
+    }
+
+    fn admit(&self, path: &str, body: &[u8]) -> Result<(Vec<u8>, usize), &'static str> {
+        let request = serde_json::from_slice(body).ok().filter(Value::is_object);
+        let mut request = request.ok_or("the request is no JSON object")?;
+        if !self.agent.web_tools {
+            hosted::remove(path, &mut request)?;
+        }
+        let mut tally = self.shared.tally();
+        for found in results::of(&request) {
+            let answered = tally.open.iter().find(|(_, (id, _))| *id == found.id);
+            let answered = answered.or_else(|| {
+                tally.open.iter().find(|(_, (_, name))| Some(name) == found.name.as_ref())
+            });
+            if let Some((id, _)) =
+                answered.map(|(&number, _)| number).and_then(|number| tally.open.remove(&number))
+            {
+                self.shared.tell(Fact::Step(Step::ToolResult {
+                    id,
+                    is_error: found.is_error,
+                    output: found.output,
+                }));
+            }
+        }
+        let (is_turn, mut copies) = (hosted::offers_tools(&request), [0; 2]);
+        request::fill_in(&mut request, &self.texts, &mut copies);
+        let body = serde_json::to_vec(&request).expect("it came from JSON");
+        let number = self.count(&mut tally, is_turn, body.len()).map_err(|error| {
+            self.shared.tell(Fact::Failed(error));
+            "a limit of this run is reached"
+        })?;
+        self.shared.tell(Fact::Turns(tally.turns));
+        if copies[0] > 0 {
+            self.shared.tell(Fact::Sent);
+        }
+        Ok((body, number))
+    }
+
+    fn watch(
+        &self,
+        path: &str,
+        number: usize,
+        reply: Result<Response<Body>, Denial>,
+    ) -> Result<Response<Body>, Denial> {
+        let shared = Arc::clone(&self.shared);
+        let status = reply.as_ref().map(|reply| reply.status().as_u16());
+        if !matches!(status, Ok(200..300)) {
+            shared.tally().requests[number].guess = 0;
+        }
+        match status {
+            Ok(200..300) => {
+                let reader =
+                    Box::new(Calls::new(super::reader_for(path).expect("the path was expected")));
+                let (reply, judge) = (reply?, Box::new(move |fact| shared.hear(number, fact)));
+                let framing = Framing::of(&reply);
+                Ok(Watched::around(reply, framing, reader, judge, false))
+            }
+            Ok(status @ (401 | 403)) => {
+                shared.tell(Fact::Failed(Error::of_status(status)));
+                Err(Reason::Lockdown("the call has failed").at("the broker"))
+            }
+            // The CLI may try again, or shorten its history.
+            _ => {
+                let error = status.map_or_else(super::unreachable, Error::of_status);
+                let is_hopeless = shared.tally().requests.iter().all(|one| one.guess == 0)
+                    && error.code == Code::ConnectionFailed;
+                shared.tell(if is_hopeless { Fact::Failed(error) } else { Fact::Setback(error) });
+                reply
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().expect("a panic aborts")
+    }
+
+    fn tell(&self, fact: Fact) {
+        let _ = self.facts.send(fact);
+    }
+
+    fn hear(&self, number: usize, mut fact: Fact) {
+        let mut tally = self.tally();
+        let total = |tally: &Tally, part: fn(&Spent) -> Option<u64>| {
+            tally.requests.iter().filter_map(part).fold(0, u64::saturating_add)
+        };
+        match &mut fact {
+            Fact::InputTokens(count) => {
+                tally.requests[number].input = Some(*count);
+                return self.tell(Fact::InputTokens(total(&tally, |one| one.input)));
+            }
+            Fact::OutputTokens(count) => {
+                tally.requests[number].output = Some(*count);
+                return self.tell(Fact::OutputTokens(total(&tally, |one| one.output)));
+            }
+            Fact::Step(Step::ToolRequest { id, name, .. }) => {
+                tally.calls += 1;
+                if id.is_empty() {
+                    *id = format!("call_{}", tally.calls);
+                }
+                let (number, call) = (tally.calls, (id.clone(), name.clone()));
+                tally.open.insert(number, call);
+            }
+            _ => {}
+        }
+        // Any other request is the CLI's own business, as for a title or a summary.
+        if tally.requests[number].is_turn {
+            self.tell(Fact::InTurn(number, fact.into()));
+        }
+    }
+}

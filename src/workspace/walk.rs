@@ -1,0 +1,112 @@
+//! Visits a tree on every core, through no link.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex};
+
+use nix::dir::{Dir, Type};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::stat::{FileStat, fstatat};
+
+use super::{Error, at};
+use crate::sys;
+
+const MAX_THREADS: usize = 16;
+
+/// Changes whenever a file does.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Mark {
+    pub inode: u64,
+    pub mode: u32,
+    pub size: u64,
+    pub changed: (i64, i64),
+}
+
+impl From<FileStat> for Mark {
+    fn from(about: FileStat) -> Self {
+        let changed = (about.st_ctime, about.st_ctime_nsec);
+        Self { inode: about.st_ino, mode: about.st_mode, size: about.st_size as u64, changed }
+    }
+}
+
+impl Mark {
+    pub fn of(directory: &OwnedFd, name: &OsStr) -> nix::Result<Self> {
+        fstatat(directory, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(Self::from)
+    }
+
+    pub fn is(self, kind: u32) -> bool {
+        self.mode & libc::S_IFMT == kind
+    }
+}
+
+pub fn open(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
+    let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC);
+    openat2(AT_FDCWD, path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
+}
+
+/// The directory, and each name in it with its `S_IFMT` bits: 0 for what is no directory, file or link.
+pub fn list(path: &Path) -> nix::Result<(OwnedFd, Vec<(OsString, u32)>)> {
+    let directory = open(path, OFlag::O_DIRECTORY)?;
+    let mut entries = Vec::new();
+    for entry in Dir::from_fd(nix::unistd::dup(&directory)?)? {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let kind = match entry.file_type() {
+            _ if name == "." || name == ".." => continue,
+            Some(Type::Directory) => libc::S_IFDIR,
+            Some(Type::File) => libc::S_IFREG,
+            Some(Type::Symlink) => libc::S_IFLNK,
+            Some(_) => 0,
+            None => Mark::of(&directory, name)?.mode & libc::S_IFMT,
+        };
+        entries.push((name.into(), kind));
+    }
+    Ok((directory, entries))
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: Vec<PathBuf>,
+    busy: usize,
+    failure: Option<Error>,
+}
+
+/// `visit` gets a directory's path from `root`, adds what it finds, and returns those to visit next.
+pub fn each_directory<T: Send>(
+    root: &Path,
+    visit: impl Fn(&Path, &mut Vec<T>) -> Result<Vec<PathBuf>, (PathBuf, std::io::Error)> + Sync,
+) -> Result<Vec<T>, Error> {
+    let queue = Mutex::new(Queue { waiting: vec![PathBuf::new()], ..Queue::default() });
+    let (change, lock) = (Condvar::new(), || queue.lock().expect("a panic aborts"));
+    let work = || {
+        let mut found = Vec::new();
+        loop {
+            let is_idle = |queue: &mut Queue| queue.waiting.is_empty() && queue.busy > 0;
+            let mut state = change.wait_while(lock(), is_idle).expect("a panic aborts");
+            let Some(directory) = state.waiting.pop().filter(|_| state.failure.is_none()) else {
+                return found;
+            };
+            state.busy += 1;
+            drop(state);
+            let visited = visit(&directory, &mut found);
+            let mut state = lock();
+            state.busy -= 1;
+            match visited {
+                Ok(more) => state.waiting.extend(more),
+                Err((path, error)) => state.failure = Some(at(&root.join(path))(error)),
+            }
+            change.notify_all();
+        }
+    };
+    let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let found = std::thread::scope(|scope| {
+        let others: Vec<_> =
+            sys::without_signals(|| (1..count).map(|_| scope.spawn(work)).collect());
+        let mut found = work();
+        others.into_iter().for_each(|other| found.extend(other.join().expect("a panic aborts")));
+        found
+    });
+    lock().failure.take().map_or(Ok(found), Err)
+}
