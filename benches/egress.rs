@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use crate::common::{Bench, Section, figure, medians, peak_resident_kib, run, target, times};
 use crate::support::net;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 
 const BLOCK: usize = 128 << 10;
@@ -39,7 +38,7 @@ fn tunnel(bench: &Bench) {
 }
 
 fn events(bench: &Bench) {
-    let w = support::World::new();
+    let w = crate::support::World::new();
     for (port, tls) in [(7003, None), (7004, Some(&net::authority(&w)))] {
         net::http(port, tls, |exchange| {
             exchange.send(STREAM);
@@ -76,7 +75,7 @@ fn events(bench: &Bench) {
 
 /// Every server sends as fast as it can to a client that has stopped reading, so every buffer fills.
 fn crowd(bench: &Bench) {
-    let w = support::World::new();
+    let w = crate::support::World::new();
     for (port, tls) in [(7005, None), (7006, Some(&net::authority(&w)))] {
         net::http(port, tls, |exchange| {
             exchange.send("HTTP/1.1 200 OK\r\n\r\n");

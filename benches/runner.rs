@@ -4,13 +4,13 @@
 use std::fs;
 use std::hint::black_box;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use crate::common::{Bench, Section, figure, medians, run, target, times};
+use crate::support::tools;
 use crate::support::vendor::{Reply, Vendor};
-use crate::support::{net, tools};
 use safe_cli_runner::runner::adapters::{Adapter, SHIPPED, Values};
 use safe_cli_runner::runner::{ApiKey, Call, Message, Runner, RunnerConfig, gate, transcript};
 
