@@ -11,6 +11,8 @@ pub mod cli;
 mod container;
 pub mod doctor;
 pub mod egress;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod headless;
 mod hooks;
 pub mod host;

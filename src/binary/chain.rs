@@ -190,7 +190,7 @@ impl Inspector<'_> {
 }
 
 /// The interpreter of a script, and the one argument that the kernel gives it.
-fn shebang(start: &[u8]) -> Option<(&Path, &[u8])> {
+pub(super) fn shebang(start: &[u8]) -> Option<(&Path, &[u8])> {
     let line = start.strip_prefix(b"#!")?.split(|byte| b"\n\0".contains(byte)).next()?;
     let (interpreter, argument) = first_word(line);
     (!interpreter.is_empty()).then(|| (Path::new(OsStr::from_bytes(interpreter)), argument))
@@ -203,7 +203,7 @@ fn first_word(text: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// The program that `#!/usr/bin/env NAME` or `#!/usr/bin/env -S NAME ...` goes on to run.
-fn env_command(interpreter: &Path, mut argument: &[u8]) -> Option<OsString> {
+pub(super) fn env_command(interpreter: &Path, mut argument: &[u8]) -> Option<OsString> {
     interpreter.file_name().filter(|name| *name == "env")?;
     loop {
         let word;

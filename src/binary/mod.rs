@@ -3,6 +3,8 @@
 mod cache;
 mod chain;
 mod elf;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod libraries;
 mod package;
 mod pin;

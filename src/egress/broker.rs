@@ -175,7 +175,7 @@ fn is_suspect(header: &str) -> bool {
 }
 
 /// With its `?`, if anything is left.
-fn without_keys(query: &str) -> String {
+pub(super) fn without_keys(query: &str) -> String {
     let is_kept = |pair: &&str| {
         let name = percent_decode_str(pair.split('=').next().unwrap_or(""));
         let letters: String = name

@@ -6,6 +6,8 @@
 mod broker;
 mod dial;
 mod exchange;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod hello;
 mod ledger;
 mod proxy;

@@ -8,6 +8,8 @@ mod command;
 mod cores;
 mod error;
 mod feed;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 pub mod guest;
 mod init;
 mod landlock;

@@ -91,6 +91,16 @@ impl<'a> Composer<'a> {
     }
 }
 
+#[cfg(any(test, feature = "fuzz"))]
+pub(super) fn apply_alone(
+    caller: &Caller,
+    document: Document,
+    policy: &mut Policy,
+) -> Result<(), Error> {
+    Layer { name: "".into(), variables: Variables { caller, policy_directory: None } }
+        .apply(document, policy)
+}
+
 struct Layer<'a> {
     name: Rc<str>,
     variables: Variables<'a>,

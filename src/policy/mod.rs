@@ -4,6 +4,8 @@ pub mod address;
 mod compose;
 mod entry;
 pub mod format;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 pub mod network;
 pub mod route;
 mod source;

@@ -13,6 +13,8 @@ mod tree;
 pub use environment::Environment;
 pub use error::Error;
 pub use furnish::STAND_IN;
+#[cfg(any(test, feature = "fuzz"))]
+pub use git::fuzz_git;
 pub use git::{GitDirectories, Guard};
 pub use grants::check_output;
 pub use network::{OWN_BROKER, origin_of, placeholder};

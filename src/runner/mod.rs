@@ -26,6 +26,8 @@ mod driver;
 mod error;
 mod facts;
 mod fold;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 pub mod gate;
 mod outcome;
 mod prices;

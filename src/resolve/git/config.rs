@@ -75,7 +75,7 @@ pub(super) fn write(name: &str, subsection: Option<&[u8]>, value: impl AsRef<[u8
     .concat()
 }
 
-fn parse(mut text: &[u8]) -> Vec<Setting> {
+pub(super) fn parse(mut text: &[u8]) -> Vec<Setting> {
     let (mut settings, mut section, mut subsection) = (Vec::new(), String::new(), None);
     loop {
         text = text.trim_ascii_start();

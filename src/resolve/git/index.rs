@@ -31,7 +31,7 @@ pub(super) fn read(git_directory: &Path, hash_bytes: usize) -> Index {
 }
 
 /// Stops at the first damage, as git would.
-fn parse(bytes: &[u8], hash_bytes: usize, index: &mut Index) -> Option<()> {
+pub(super) fn parse(bytes: &[u8], hash_bytes: usize, index: &mut Index) -> Option<()> {
     let number =
         |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let (version, count, mut rest) =

@@ -173,7 +173,7 @@ impl Expansion {
 }
 
 impl Description {
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub(in crate::runner) fn check(&self) -> Result<(), String> {
         if !is_model_name(&self.name) || self.name.contains(['/', '.']) {
             return Err("a \"name\" is letters, digits and dashes".into());
         } else if self.command.is_empty() || self.command.contains('/') {

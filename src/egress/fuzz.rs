@@ -1,0 +1,65 @@
+//! A fuzz target for what the proxy and the broker read of a request's first line, and of a reply.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use http_body_util::BodyExt;
+use hyper::body::{Bytes, Frame};
+use hyper::{Method, Response, Uri};
+
+use super::{Body, Failure, Key, Upstream, broker, redact};
+use crate::policy::Origin;
+use crate::policy::address::Target;
+use crate::policy::network::Network;
+use crate::policy::route::Route;
+
+const KEY: &str = "abababac";
+
+thread_local! {
+    static ROUTE: Route = Network::default().route("gemini", &Origin::Flag("")).expect("it is built in");
+}
+
+pub fn request(bytes: &[u8]) {
+    if let Ok(uri) = Uri::try_from(bytes) {
+        let _ = uri.authority().map(|authority| Target::parse(authority.as_str(), 443));
+        if ROUTE.with(|route| route.allows(&Method::POST, uri.path())) {
+            let rest =
+                uri.path().strip_prefix("/v1beta/models/").expect("the route has only these");
+            assert!(!rest.contains(['/', '\\']) && !rest.to_lowercase().contains("%2f"));
+        }
+        let query = broker::without_keys(uri.query().unwrap_or("")).to_lowercase();
+        assert!(!["?key=", "&key=", ";"].iter().any(|part| query.contains(part)));
+    }
+    let _ = Upstream::from_variables(|_| Some(String::from_utf8_lossy(bytes).into()));
+
+    let key = Key::new(KEY).expect("it is long enough");
+    let blotted = drain(redact::response(Response::new(in_pieces(bytes, 3)), &key).into_body());
+    assert!(!key.is_in(&blotted) && (key.is_in(bytes) || blotted == bytes));
+}
+
+pub fn in_pieces(bytes: &[u8], size: usize) -> Body {
+    struct Pieces(Bytes, usize);
+    impl hyper::body::Body for Pieces {
+        type Data = Bytes;
+        type Error = Failure;
+
+        fn poll_frame(
+            mut self: Pin<&mut Self>,
+            _: &mut Context,
+        ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+            let size = self.1.min(self.0.len());
+            Poll::Ready((size > 0).then(|| Ok(Frame::data(self.0.split_to(size)))))
+        }
+    }
+    Pieces(Bytes::copy_from_slice(bytes), size).boxed()
+}
+
+pub fn drain(mut body: Body) -> Vec<u8> {
+    let mut all = Vec::new();
+    while let Poll::Ready(Some(Ok(frame))) =
+        hyper::body::Body::poll_frame(Pin::new(&mut body), &mut Context::from_waker(Waker::noop()))
+    {
+        all.extend(frame.into_data().unwrap_or_default());
+    }
+    all
+}

@@ -1,0 +1,34 @@
+//! A fuzz target for what crosses between the supervisor and init.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use super::message::Message;
+use crate::host::Caller;
+use crate::policy::{Composer, Origin};
+use crate::resolve::{self, Request};
+
+/// What init reads is what the supervisor wrote.
+pub fn message(bytes: &[u8]) {
+    let write =
+        |message: &Message| postcard::to_allocvec(message).expect("a message is plain data");
+    if let Ok(written) = postcard::from_bytes(bytes).as_ref().map(write) {
+        assert_eq!(postcard::from_bytes(&written).as_ref().map(write), Ok(written));
+    }
+}
+
+pub fn samples() -> Vec<Vec<u8>> {
+    let caller = Caller::current();
+    let mut composer = Composer::new(&caller);
+    composer.add(Path::new("model-call"), &Origin::Flag("")).expect("it is built in");
+    let request =
+        Request { command: vec!["/bin/sh".into()], review: Some(1), ..Request::default() };
+    let plan =
+        resolve::prepare(&caller, &composer.finish(), request).expect("there is a shell").plan;
+    let messages = [
+        Message::Run(Box::new(Cow::Owned(plan))),
+        Message::Signal { signal: 2, to_group: true },
+        Message::Ended { status: 1, usage: Default::default() },
+    ];
+    messages.iter().flat_map(postcard::to_allocvec).collect()
+}
