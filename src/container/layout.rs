@@ -27,8 +27,8 @@ impl Layout {
                 path.display()
             ))
         };
-        if let Some(held) = plan.held.first() {
-            return Err(beyond("a protected path inside a writable one", &held.path));
+        if let Some(cgroup) = &plan.cgroup {
+            return Err(beyond("a limit in a cgroup of ours", cgroup.base.as_ref()));
         }
         let is_private = |node: &&Node| matches!(node.kind, Kind::Private { .. });
         let private: Vec<_> = plan.nodes.iter().filter(is_private).map(|node| &node.path).collect();
@@ -77,6 +77,12 @@ impl Layout {
                 }
                 _ => return Err(beyond("this rule", path)),
             }
+        }
+        // A mount point cannot be renamed.
+        for held in
+            plan.held.iter().filter(|held| plan.nodes.iter().all(|node| node.path != held.path))
+        {
+            layout.bind(held.on_host(), &held.path, true)?;
         }
         layout.bind(&std::env::current_exe()?, Path::new(PROGRAM), false)?;
         layout.bind(door, Path::new(DOOR), true)?;

@@ -5,7 +5,9 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{
+    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink,
+};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -35,7 +37,7 @@ impl Place {
     }
 }
 
-pub fn apply(root: &Path, changes: &[Change]) -> Result<(), Error> {
+pub fn apply([root, copy]: &[PathBuf; 2], changes: &[Change]) -> Result<(), Error> {
     for Change { path, original, .. } in changes {
         let found = walk::open(&root.join(path), OFlag::O_PATH | OFlag::O_NOFOLLOW).and_then(fstat);
         let is_same = match (original, found.map(Mark::from)) {
@@ -48,7 +50,7 @@ pub fn apply(root: &Path, changes: &[Change]) -> Result<(), Error> {
         }
     }
     let mut steps = Vec::new();
-    if let Err(Error(mut problem)) = make(root, changes, &mut steps) {
+    if let Err(Error(mut problem)) = make([root, copy], changes, &mut steps) {
         for failed in steps.iter().rev().filter_map(|step| step.undo().err()) {
             problem += &format!("; undoing a step failed too, at {failed}");
         }
@@ -58,14 +60,14 @@ pub fn apply(root: &Path, changes: &[Change]) -> Result<(), Error> {
         if let Step::Moved { from, to } = step {
             let _ = Place::of(&to).and_then(|aside| fs::remove_file(&aside.1));
             // As git does, with the directories that this left empty.
-            let mut emptied = from.ancestors().skip(1).take_while(|above| *above != root);
+            let mut emptied = from.ancestors().skip(1).take_while(|above| above != root);
             let _ = emptied.try_for_each(|above| fs::remove_dir(&Place::of(above)?.1));
         }
     }
     Ok(())
 }
 
-fn make(root: &Path, changes: &[Change], steps: &mut Vec<Step>) -> Result<(), Error> {
+fn make([root, copy]: [&Path; 2], changes: &[Change], steps: &mut Vec<Step>) -> Result<(), Error> {
     let files: HashSet<_> =
         changes.iter().filter(|change| change.new.is_some()).map(|change| &*change.path).collect();
     let mut owners = Vec::new();
@@ -85,18 +87,24 @@ fn make(root: &Path, changes: &[Change], steps: &mut Vec<Step>) -> Result<(), Er
     for (change, old) in changes.iter().zip(owners) {
         if let Some(new) = &change.new {
             let path = root.join(&change.path);
-            make_way(&path, steps)
-                .and_then(|()| write(&path, new, old, steps))
+            make_way(&path, &copy.join(&change.path), steps)
+                .and_then(|()| write(&path, new, change.permissions, old, steps))
                 .map_err(at(&path))?;
         }
     }
     Ok(())
 }
 
-fn make_way(path: &Path, steps: &mut Vec<Step>) -> io::Result<()> {
-    let absent = path.ancestors().skip(1).take_while(|above| above.symlink_metadata().is_err());
-    for directory in absent.collect::<Vec<_>>().into_iter().rev() {
-        fs::create_dir(&Place::of(directory)?.1)?;
+/// A new directory is no more open than the one above `copy`.
+fn make_way(path: &Path, copy: &Path, steps: &mut Vec<Step>) -> io::Result<()> {
+    let absent = path
+        .ancestors()
+        .zip(copy.ancestors())
+        .skip(1)
+        .take_while(|(above, _)| above.symlink_metadata().is_err());
+    for (directory, model) in absent.collect::<Vec<_>>().into_iter().rev() {
+        let mode = model.symlink_metadata().map_or(0, |about| about.mode() & 0o777);
+        fs::DirBuilder::new().mode(mode | 0o700).create(&Place::of(directory)?.1)?;
         steps.push(Step::MadeDirectory(directory.into()));
     }
     remove_if_hollow(path, steps)
@@ -117,6 +125,7 @@ fn remove_if_hollow(path: &Path, steps: &mut Vec<Step>) -> io::Result<()> {
 fn write(
     path: &Path,
     new: &Version,
+    permissions: u32,
     old: Option<fs::Metadata>,
     steps: &mut Vec<Step>,
 ) -> io::Result<()> {
@@ -126,11 +135,8 @@ fn write(
         steps.push(Step::Wrote(path.into()));
         return Ok(());
     }
-    let mut file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(if executable { 0o777 } else { 0o666 })
-        .open(&place.1)?;
+    let mut file =
+        File::options().write(true).create_new(true).mode(permissions | 0o600).open(&place.1)?;
     steps.push(Step::Wrote(path.into()));
     if let Some(old) = old.filter(fs::Metadata::is_file) {
         let mode = match old.mode() & 0o777 {

@@ -31,6 +31,8 @@ pub struct Change {
     pub new: Option<Version>,
     /// The host's file when it was copied.
     pub original: Option<Mark>,
+    /// All of the new file's, of which git records one bit.
+    pub permissions: u32,
 }
 
 /// The command must be dead. `is_kept_out` is asked about paths from the top.
@@ -59,6 +61,7 @@ pub fn find(
     if paths.is_empty() {
         return Ok(Vec::new());
     }
+    paths.retain(|path| !path.ends_with(".gitignore") || !is_kept_out(path));
     paths.sort();
 
     let mut room = MAX_BYTES;
@@ -82,13 +85,19 @@ pub fn find(
             (Ok((version, mark)), _) if mark == was => Ok(version),
             (Err(error), _) if error.kind() == io::ErrorKind::FileTooLarge => Err(at(path)(error)),
             // The host has changed it too, and that must not look like the command's undoing it.
-            (_, Some(entry)) => ledger.version(entry),
+            (_, Some(entry)) => ledger.version(entry, was.size),
             (_, None) => Err(Error(format!(
                 "{} has changed on the host too, and git has no copy of what it was",
                 path.display()
             ))),
         });
-        let change = Change { path: path.into(), old: old.transpose()?, new, original: was };
+        let change = Change {
+            path: path.into(),
+            old: old.transpose()?,
+            new,
+            original: was,
+            permissions: now.get(path).map_or(0, |mark| mark.mode & 0o777),
+        };
         changes.extend(Some(change).filter(|change| change.old != change.new));
     }
     Ok(changes)
@@ -114,7 +123,7 @@ fn scan(
         for (name, kind) in entries {
             let path = directory.join(&name);
             match kind {
-                _ if is_git(&name) || is_kept_out(&path) => {}
+                _ if is_git(&name) || is_kept_out(&path) && name != ".gitignore" => {}
                 libc::S_IFDIR => below.push(path),
                 libc::S_IFREG | libc::S_IFLNK => {
                     found.push((path, Mark::of(&handle, &name).map_err(failed)?))

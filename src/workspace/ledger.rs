@@ -13,7 +13,7 @@ use std::process::{Command, Output, Stdio};
 
 use super::changes::{Change, Version};
 use super::{Error, at};
-use crate::host;
+use crate::host::{self, Caller};
 use crate::resolve::GitDirectories;
 
 /// The copy has the original's times and sizes, and nothing else that the index knows.
@@ -31,6 +31,9 @@ compression = 1
 
 pub struct Ledger {
     directory: PathBuf,
+    /// Each has ignore rules of its own alone.
+    submodules: HashSet<PathBuf>,
+    tracked_there: HashSet<PathBuf>,
 }
 
 pub struct Entry {
@@ -45,7 +48,7 @@ impl Ledger {
         tree: &Path,
         git: Option<[&GitDirectories; 2]>,
     ) -> Result<Self, Error> {
-        let ledger = Self { directory };
+        let ledger = Self { directory, submodules: HashSet::new(), tracked_there: HashSet::new() };
         ledger.furnish(git).map_err(at(&ledger.directory))?;
         // It also fails for a file that cannot be read, or a nested repository with no commit.
         ledger.start(&["add", "--all", "--ignore-errors"], tree, Some("copied"), b"")?;
@@ -66,10 +69,11 @@ impl Ledger {
         let Some([copied, original]) = git else { return Ok(()) };
         symlink(copied.common.join("objects"), own("copied"))?;
         symlink(original.common.join("objects"), own("original"))?;
-        fs::write(
-            own("info/exclude"),
-            host::read_settings(&copied.common.join("info/exclude")).unwrap_or_default(),
-        )?;
+        let excludes =
+            original.excludes.iter().cloned().chain([copied.common.join("info/exclude")]);
+        let excludes: Vec<_> =
+            excludes.filter_map(|path| host::read_settings(&path).ok()).collect();
+        fs::write(own("info/exclude"), excludes.join(&b'\n'))?;
         for entry in fs::read_dir(&copied.own)? {
             let name = entry?.file_name();
             if name == "index" || name.as_bytes().starts_with(b"sharedindex.") {
@@ -83,6 +87,25 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    /// Of the repository at `top`, which is a path from `root`.
+    pub fn note_submodules(&mut self, caller: &Caller, root: &Path, top: &Path) {
+        let is_submodule = top.parent().is_some();
+        let git = GitDirectories::at(caller, &root.join(top))
+            .filter(|_| is_submodule || root.join(".gitmodules").exists());
+        for (name, is_inner) in git.iter().flat_map(GitDirectories::tracked) {
+            let path = top.join(name);
+            if is_inner
+                && caller
+                    .existing(&root.join(&path))
+                    .is_some_and(|found| found.path == root.join(&path) && found.links.is_empty())
+                && self.submodules.insert(path.clone())
+            {
+                self.note_submodules(caller, root, &path);
+            }
+            self.tracked_there.extend(is_submodule.then_some(path));
+        }
     }
 
     /// What was tracked, or at least not ignored, at the start.
@@ -100,8 +123,14 @@ impl Ledger {
         Ok(listed.split(|&byte| byte == 0).filter_map(entry).collect())
     }
 
-    pub fn version(&self, entry: &Entry) -> Result<Version, Error> {
-        Ok(Version { mode: entry.mode, bytes: self.git(&["cat-file", "blob", &entry.id], b"")? })
+    /// `size` is the file's own, which tells whether git had taken its carriage returns out.
+    pub fn version(&self, entry: &Entry, size: u64) -> Result<Version, Error> {
+        let mut bytes = self.git(&["cat-file", "blob", &entry.id], b"")?;
+        let lines: Vec<_> = bytes.split(|&byte| byte == b'\n').collect();
+        if (bytes.len() + lines.len() - 1) as u64 == size {
+            bytes = lines.join(&b"\r\n"[..]);
+        }
+        Ok(Version { mode: entry.mode, bytes })
     }
 
     /// `rules` are the `.gitignore` files. Git reads them in a tree that holds nothing else.
@@ -117,41 +146,68 @@ impl Ledger {
                 .and_then(|()| fs::write(&path, text))
                 .map_err(at(&path))?;
         }
-        // Without the prefix, a name that starts with a colon would be an option.
-        let asked: Vec<_> = paths
-            .iter()
-            .flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat())
+        let mut asked: HashMap<&Path, Vec<u8>> = HashMap::new();
+        for path in paths.iter().filter(|path| !self.tracked_there.contains(**path)) {
+            let top = path
+                .ancestors()
+                .skip(1)
+                .find(|above| self.submodules.contains(*above))
+                .unwrap_or(Path::new(""));
+            // Without the prefix, a name that starts with a colon would be an option.
+            asked.entry(top).or_default().extend(
+                [b"./", path.strip_prefix(top).unwrap_or(path).as_os_str().as_bytes(), b"\0"]
+                    .concat(),
+            );
+        }
+        let mut ignored = HashSet::new();
+        for (top, names) in asked {
+            fs::create_dir_all(self.directory.join("rules").join(top)).map_err(at(top))?;
+            let found =
+                self.git_in(top, &["check-ignore", "--no-index", "-z", "--stdin"], &names)?;
+            let names = found.split(|&byte| byte == 0).filter_map(|name| name.strip_prefix(b"./"));
+            ignored.extend(names.map(|name| top.join(OsStr::from_bytes(name))));
+        }
+        Ok(ignored)
+    }
+
+    /// A tree of just these files. Fast-import's own trees take quadratic time in a large directory.
+    fn tree<'a>(
+        &self,
+        files: impl Iterator<Item = (&'a Path, &'a Version)> + Clone,
+    ) -> Result<String, Error> {
+        let mut blobs = Vec::new();
+        for (_, Version { bytes, .. }) in files.clone() {
+            blobs.extend(format!("blob\nmark :1\ndata {}\n", bytes.len()).bytes());
+            blobs.extend_from_slice(bytes);
+            blobs.extend(b"\nget-mark :1\n");
+        }
+        let ids = self.git(&["fast-import", "--quiet"], &blobs)?;
+        let mut entries: Vec<_> = files
+            .zip(ids.split(|&byte| byte == b'\n'))
+            .map(|((path, version), id)| (path.as_os_str().as_bytes(), version.mode, id))
             .collect();
-        let found = self.git(&["check-ignore", "--no-index", "-z", "--stdin"], &asked)?;
-        let names = found.split(|&byte| byte == 0).filter_map(|name| name.strip_prefix(b"./"));
-        Ok(names.map(|name| OsStr::from_bytes(name).into()).collect())
+        entries.sort_unstable();
+        let entries = entries.iter().flat_map(|(path, mode, id)| {
+            [format!("{mode:o} ").as_bytes(), id, b"\t", path, b"\0"].concat()
+        });
+        let _ = fs::remove_file(self.directory.join("index"));
+        self.git(&["update-index", "-z", "--index-info"], &entries.collect::<Vec<_>>())?;
+        // It passes over a path that git forbids, and the patch must not.
+        if self.git(&["ls-files", "-z"], b"")?.iter().filter(|&&byte| byte == 0).count()
+            != ids.iter().filter(|&&byte| byte == b'\n').count()
+        {
+            return Err(Error("git refuses the name of a changed file".into()));
+        }
+        Ok(String::from_utf8_lossy(&self.git(&["write-tree"], b"")?).trim().into())
     }
 
     pub fn patch(&self, changes: &[Change]) -> Result<Vec<u8>, Error> {
-        let mut stream = Vec::new();
-        for branch in ["before", "after"] {
-            stream.extend(
-                format!("commit refs/heads/{branch}\ncommitter <> 0 +0000\ndata 0\n").bytes(),
-            );
-            for Change { path, old, new, .. } in changes {
-                let Some(Version { mode, bytes }) = (if branch == "before" { old } else { new })
-                else {
-                    continue;
-                };
-                let name: String = path
-                    .as_os_str()
-                    .as_bytes()
-                    .iter()
-                    .map(|byte| format!("\\{byte:03o}"))
-                    .collect();
-                stream.extend(
-                    format!("M {mode:o} inline \"{name}\"\ndata {}\n", bytes.len()).bytes(),
-                );
-                stream.extend_from_slice(bytes);
-                stream.push(b'\n');
-            }
-        }
-        self.git(&["fast-import", "--quiet"], &stream)?;
+        let before = self.tree(
+            changes.iter().filter_map(|change| Some((&*change.path, change.old.as_ref()?))),
+        )?;
+        let after = self.tree(
+            changes.iter().filter_map(|change| Some((&*change.path, change.new.as_ref()?))),
+        )?;
         // The attributes of the user's own could make a text of a binary file.
         let diff = [
             "-c",
@@ -162,17 +218,21 @@ impl Ledger {
             "--patch",
             "--binary",
             "--find-renames",
-            "before",
-            "after",
+            &before,
+            &after,
         ];
         let _ = fs::remove_file(self.directory.join("index"));
         self.git(&diff, b"")
     }
 
     fn git(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>, Error> {
+        self.git_in(Path::new(""), args, input)
+    }
+
+    fn git_in(&self, top: &Path, args: &[&str], input: &[u8]) -> Result<Vec<u8>, Error> {
         // Only what writes nothing sees the original's objects: git renews the time of one that it reuses.
         let objects = ["cat-file", "ls-files"].contains(&args[0]).then_some("original");
-        let ended = self.start(args, &self.directory.join("rules"), objects, input)?;
+        let ended = self.start(args, &self.directory.join("rules").join(top), objects, input)?;
         match (ended.status.code(), args[0]) {
             (Some(0), _) | (Some(1), "check-ignore") => Ok(ended.stdout),
             _ => {

@@ -53,7 +53,7 @@ fn at(path: &Path) -> impl Fn(io::Error) -> Error + use<> {
 pub struct Changes {
     /// From the repository's top. A rename counts with both its names.
     pub changed_files: Vec<String>,
-    /// Null if no patch was asked for, and none is left to apply.
+    /// Null if no patch was asked for, and none is left to apply or holds a deleted file.
     pub patch_artifact: Option<Patch>,
     pub applied: bool,
     /// The command's own tree, which is kept only if no patch could be made of it.
@@ -134,14 +134,16 @@ impl Workspace {
             Some(GitDirectories {
                 own: view.copy_of(&git.own)?,
                 common: view.copy_of(&git.common)?,
+                excludes: None,
                 ..*git
             })
         });
-        let ledger = Ledger::open(
+        let mut ledger = Ledger::open(
             place.join("ledger"),
             &view.0[0][1],
             copied.as_ref().zip(git.as_ref()).map(Into::into),
         )?;
+        ledger.note_submodules(caller, root, Path::new(""));
         view.show(prepared)?;
         // A file system's clock ticks slowly, and an edit must not get the time of the copying.
         let (used, last) = (place.join(USED), manifest.values().map(|was| was.copy.changed).max());
@@ -226,10 +228,12 @@ impl Workspace {
 
     /// After an `export` that succeeded.
     pub fn apply(&mut self) -> Result<(), Error> {
-        apply::apply(&self.view.0[0][0], &self.changes)
+        apply::apply(&self.view.0[0], &self.changes)
             .map_err(|error| Error(format!("nothing was applied: {error}")))?;
         self.summary.applied = true;
-        if fs::remove_file(self.place.join("changes.patch")).is_ok() {
+        // It may hold the last copy of what it deletes.
+        let deletes = self.changes.iter().any(|change| change.new.is_none());
+        if !deletes && fs::remove_file(self.place.join("changes.patch")).is_ok() {
             self.summary.patch_artifact = None;
         }
         Ok(())

@@ -60,16 +60,17 @@ impl View {
     pub fn show(&self, prepared: &mut Prepared) -> Result<(), Error> {
         prepared.guards.retain(|guard| self.copy_of(&guard.path).is_none());
         let Plan { nodes, held, .. } = &mut prepared.plan;
-        held.retain(|node| self.copy_of(&node.path).is_none());
+
         let is_gits = |path: &Path| {
             path.iter().any(|name| name == ".git")
                 || self.0[1..].iter().any(|[common, _]| path.starts_with(common))
         };
+        held.retain(|node| self.copy_of(&node.path).is_none() || !is_gits(&node.path));
         nodes.retain(|Node { path, kind, create, .. }| {
             let is_guard = matches!(kind, Kind::Host(host) if !host.write) && !create;
             !(is_guard && self.copy_of(path).is_some() && (is_gits(path) || path.is_symlink()))
         });
-        for node in nodes {
+        for node in nodes.iter_mut().chain(held) {
             if let (Kind::Host(host), Some(copy)) = (&mut node.kind, self.copy_of(&node.path)) {
                 // An earlier command may have had the copy, and an engine would follow its link.
                 let real = copy.canonicalize().and_then(|real| {

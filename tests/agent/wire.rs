@@ -42,6 +42,8 @@ fn the_vendors_own_tools_are_off_unless_asked_for() {
             json!({"messages": [{"content": [{"type": "image", "source": {"type": "url", "url": "https://a.test/x"}}]}]}),
             json!({"contents": [{"parts": [{"file_data": {"file_uri": "https://a.test/x"}}]}]}),
             json!({"model": "gpt-4o-search-preview"}),
+            json!({"models": ["x:online"]}),
+            json!({"messages": [{"file": {"file_data": "https://a.test/x"}}]}),
             json!({"tools": {"url_context": {}}, "input": [{"tools": [{"type": "web_search"}]}]}),
         ];
         for request in &refused {

@@ -137,7 +137,7 @@ fn no_hook_config_link_or_denied_path_acts_on_the_host_or_enters_the_patch() {
     w.host("git config core.hooksPath hooks").ok();
     let (mark, outside) = (w.name("../ran"), w.name("../outside"));
     let line = format!(
-        "! cat conf/.env; mv conf moved; git config core.fsmonitor 'touch {mark}'; git config filter.x.clean 'touch {mark}'
+        "! cat conf/.env; ! mv conf moved || echo moved > moved/x; git config core.fsmonitor 'touch {mark}'; git config filter.x.clean 'touch {mark}'
         echo '* filter=x diff=x' > .gitattributes; echo evil > .git/hooks/post-commit; echo evil > hooks/pre-push
         git init -q nested; git -C nested config core.fsmonitor 'touch {mark}'; echo in > nested/file; mkdir .GIT; echo x > .GIT/config
         rm -r src; ln -s {outside} src; ln -s {outside}/secret leak; mkfifo nested/.gitignore; mkdir shut; echo in > shut/file; chmod 0 shut/file shut"
@@ -195,6 +195,35 @@ fn a_linked_worktree_a_submodule_and_a_plain_directory_work() {
         w.host(&format!("git -C {repo} apply --check {}", w.name("../out.patch"))).ok();
     }
     assert_eq!(w.state(". ../linked ../plain"), before);
+}
+
+#[test]
+fn the_right_ignore_rules_apply_and_private_files_stay_private() {
+    let w = project();
+    w.write("../excludes", "*.mine\n");
+    w.host("git clone -q . ../origin; git -c protocol.file.allow=always submodule -q add ../origin sub").ok();
+    w.host("printf 'src/\\nvendor/\\n' >> .gitignore; git config core.excludesFile ../excludes")
+        .ok();
+    let line = "echo x | tee -a sub/src/a.txt sub/src/new sub/a.log src/new a.log a.mine; mkdir vendor; mv untracked.txt vendor; umask 077; mkdir keys; echo k > keys/k";
+    w.sh("--repo . --read .gitignore --apply --report ../report.json", line).ok();
+    let changes = &w.json("../report.json")["workspace"];
+    assert_eq!(
+        changes["changed_files"].to_string(),
+        r#"["keys/k","sub/src/a.txt","sub/src/new","untracked.txt"]"#
+    );
+    assert!(w.read(changes["patch_artifact"]["path"].as_str().unwrap()).contains("-not added"));
+    assert_eq!(w.host("stat -c %a keys keys/k").ok(), "700\n600");
+}
+
+#[test]
+fn a_file_with_crlf_that_both_change_still_merges() {
+    let w = project();
+    w.host("echo '*.bat eol=crlf' > .gitattributes; seq 20 | sed 's/$/\\r/' > a.bat; touch -d yesterday a.bat; git add -A; git commit -qm Bat").ok();
+    let ran = beside(&w, "--repo .", "sed -i 1d a.bat", "printf '21\\r\\n' >> a.bat");
+    assert_eq!(
+        w.host(&format!("git apply {}; sed -n '1p;$p' a.bat", kept_patch(&ran))).ok(),
+        "2\r\n21\r"
+    );
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::config;
-use super::index::{self, Entry, Index};
+use super::index::{Entry, Index};
 use super::repository::Repository;
 use crate::host::{self, Caller, Resolved};
 use crate::plan::{Kind, Mask};
@@ -43,7 +43,7 @@ pub(in crate::resolve) fn pass_over(
         let Ok(name) = found.path.strip_prefix(&repository.root) else { continue };
         let (common, index) = indexes.entry(repository.root.clone()).or_insert_with(|| {
             let git = repository.directories(caller);
-            (git.common, index::read(&git.own, if git.is_sha256 { 32 } else { 20 }))
+            (git.common.clone(), git.index())
         });
         let (rules, pattern) =
             (rules.entry(common.clone()).or_default(), [b"/", &*literal(name)].concat());

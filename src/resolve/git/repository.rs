@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::config;
+use super::{config, index};
 use crate::host::{self, Caller, Resolved};
 use crate::policy::Policy;
 use crate::resolve::Tree;
@@ -23,21 +23,39 @@ pub struct GitDirectories {
     pub own: PathBuf,
     pub common: PathBuf,
     pub is_sha256: bool,
+    /// The ignore file that its own config names.
+    pub excludes: Option<PathBuf>,
 }
 
 impl GitDirectories {
     pub fn at(caller: &Caller, root: &Path) -> Option<Self> {
         Repository::at(caller, root).map(|repository| repository.directories(caller))
     }
+
+    pub(super) fn index(&self) -> index::Index {
+        index::read(&self.own, if self.is_sha256 { 32 } else { 20 })
+    }
+
+    /// Each tracked name, and whether it is a submodule.
+    pub fn tracked(&self) -> impl Iterator<Item = (PathBuf, bool)> + use<> {
+        self.index()
+            .into_iter()
+            .map(|(name, entry)| (OsStr::from_bytes(&name).into(), entry.mode == 0o160_000))
+    }
 }
 
 impl Repository {
     pub fn directories(&self, caller: &Caller) -> GitDirectories {
         let common = self.common(caller).path;
-        let is_sha256 = config::read(&common.join("config"))
+        let settings = config::read(&common.join("config"));
+        let excludes = settings
+            .iter()
+            .rfind(|setting| setting.name == "core.excludesfile")
+            .map(|setting| setting.path(caller, &self.root));
+        let is_sha256 = settings
             .iter()
             .any(|setting| setting.name == "extensions.objectformat" && setting.value == b"sha256");
-        GitDirectories { own: self.directory.path.clone(), common, is_sha256 }
+        GitDirectories { own: self.directory.path.clone(), common, is_sha256, excludes }
     }
 
     pub fn at(caller: &Caller, root: &Path) -> Option<Self> {

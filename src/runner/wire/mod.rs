@@ -97,7 +97,7 @@ impl egress::Warden for Warden {
             framing,
             reader,
             Box::new(move |fact| _ = facts.send(fact)),
-            true,
+            false,
         ))
     }
 }

@@ -11,7 +11,7 @@ use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use serde_json::Value;
 
 use crate::egress::{Body, Failure};
-use crate::runner::facts::{Fact, Facts, Reader, of_rejection};
+use crate::runner::facts::{Fact, Facts, Reader, explain, of_rejection};
 use crate::runner::{Code, Error};
 
 /// An event can repeat the system prompt, in escapes.
@@ -45,8 +45,8 @@ pub struct Watched {
     data: Vec<u8>,
 
     passed: Vec<u8>,
-    /// Not for an agent, which must send the thought back whole.
-    thins_thought: bool,
+    /// An agent must send the thought back whole, and may hang up and ask again.
+    is_agents: bool,
     last_thought: Option<Instant>,
 }
 
@@ -68,7 +68,7 @@ impl Watched {
         framing: Framing,
         reader: Box<dyn Reader>,
         judge: Judge,
-        thins_thought: bool,
+        is_agents: bool,
     ) -> Response<Body> {
         let (mut head, body) = reply.into_parts();
         head.headers.remove(CONTENT_LENGTH);
@@ -83,7 +83,7 @@ impl Watched {
             after_return,
             data,
             passed,
-            thins_thought,
+            is_agents,
             last_thought,
         };
         Response::from_parts(head, watched.boxed())
@@ -124,7 +124,7 @@ impl Watched {
             return self.facts.failed(Code::BadResponse);
         };
         self.reader.read(&event, &mut self.facts);
-        if self.thins_thought && event["delta"]["type"] == "thinking_delta" {
+        if !self.is_agents && event["delta"]["type"] == "thinking_delta" {
             if self.last_thought.is_some_and(|last| last.elapsed() < THOUGHT_GAP) {
                 return;
             }
@@ -184,6 +184,14 @@ impl Watched {
             }
         }
         true
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        if self.is_agents && self.source.is_some() {
+            (self.judge)(Fact::Failed(explain(Code::StreamCut)));
+        }
     }
 }
 

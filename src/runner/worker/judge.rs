@@ -223,8 +223,8 @@ impl<'a> Judge<'a> {
             return self.failure.map_or(Ok(self.answer), Err);
         }
         let status = status?;
-        if let Some(answer) = self.timeline.answer.filter(|_| self.sent) {
-            ((self.answer.text, self.answer.truncated), self.finished) = (answer, true);
+        if let Some((_, text, truncated)) = self.timeline.answer.filter(|_| self.sent) {
+            (self.answer.text, self.answer.truncated, self.finished) = (text, truncated, true);
         }
         let mut error = match (self.setback, status.code()) {
             (None, Some(0)) if self.finished => return Ok(self.answer),

@@ -12,8 +12,11 @@ pub struct Timeline {
     /// The turn whose deltas are going out. What others have to say waits for its end.
     speaker: Option<usize>,
     waiting: Vec<Step>,
-    /// The last turn ended with no tool call. Unless more follows, this is the answer.
-    pub answer: Option<(String, bool)>,
+    /// The last turn that ended with no tool call, and whether it was cut short. Unless a later turn
+    /// goes on or breaks, or a tool's result follows, this is the answer.
+    pub answer: Option<(usize, String, bool)>,
+    /// Its deltas are out, and no `Message` has closed them.
+    is_open: bool,
     pub untold: Vec<Report>,
     pub work: Work,
     /// The failed calls, by the wire and by the CLI, whose ids may be its own.
@@ -53,7 +56,7 @@ impl Timeline {
 
     fn speak(&mut self, number: usize, turn: &mut Turn, text: String) {
         if self.speaker.is_none() && turn.text.is_empty() {
-            self.go_on();
+            self.close();
             self.speaker = Some(number);
         }
         turn.text += &text;
@@ -66,28 +69,39 @@ impl Timeline {
         Turn { text, calls, setback }: Turn,
         truncated: bool,
     ) -> Result<(), Error> {
-        self.speaker.take_if(|speaker| *speaker == number);
-        self.go_on();
+        let has_spoken = self.speaker.take_if(|speaker| *speaker == number).is_some();
         self.work.tool_calls += calls.len() as u64;
-        if self.speaker.is_none()
-            && calls.is_empty()
-            && setback.is_none()
-            && self.waiting.is_empty()
-        {
-            self.answer = Some((text, truncated));
-            return Ok(());
+        let is_answer = calls.is_empty() && setback.is_none();
+        let waiting = if has_spoken { std::mem::take(&mut self.waiting) } else { Vec::new() };
+        self.close();
+        self.is_open = is_answer && self.speaker.is_none() && waiting.is_empty();
+        let message =
+            (!self.is_open && !text.is_empty()).then(|| Step::Message { text: text.clone() });
+        for step in message.into_iter().chain(calls).chain(waiting) {
+            self.tell(step);
         }
-        let waiting =
-            if self.speaker.is_none() { std::mem::take(&mut self.waiting) } else { Vec::new() };
-        let message = Some(text).filter(|text| !text.is_empty()).map(|text| Step::Message { text });
-        message.into_iter().chain(calls).chain(waiting).for_each(|step| self.add(step));
-        setback.map_or(Ok(()), Err)
+        if is_answer {
+            self.answer = Some((number, text, truncated));
+        }
+        self.answer.take_if(|(answered, ..)| *answered < number);
+        setback.filter(|_| self.answer.is_none()).map_or(Ok(()), Err)
     }
 
-    /// What looked like the answer was not.
-    fn go_on(&mut self) {
-        let text = self.answer.take().map(|(text, _)| text).filter(|text| !text.is_empty());
-        self.untold.extend(text.map(|text| Report::Step(Step::Message { text })));
+    /// Something follows what may be the answer.
+    fn close(&mut self) {
+        let text = self
+            .answer
+            .as_ref()
+            .filter(|(_, text, _)| std::mem::take(&mut self.is_open) && !text.is_empty());
+        self.untold
+            .extend(text.map(|(_, text, _)| Report::Step(Step::Message { text: text.clone() })));
+    }
+
+    fn tell(&mut self, step: Step) {
+        match self.speaker {
+            Some(_) => self.waiting.push(step),
+            None => self.untold.push(Report::Step(step)),
+        }
     }
 
     pub fn add(&mut self, mut step: Step) {
@@ -95,13 +109,9 @@ impl Timeline {
             *is_error |= self.failed_by_cli.contains(id);
             self.failed += u64::from(*is_error);
         }
-        match self.speaker {
-            Some(_) => self.waiting.push(step),
-            None => {
-                self.go_on();
-                self.untold.push(Report::Step(step));
-            }
-        }
+        self.close();
+        self.answer = None;
+        self.tell(step);
     }
 
     pub fn summary(&self) -> Work {
@@ -109,5 +119,49 @@ impl Timeline {
             failed_tool_calls: self.failed.max(self.failed_by_cli.len() as u64),
             ..self.work.clone()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runner::Code;
+
+    /// A turn's number, and its text, "call", "end" or "cut".
+    fn follow(events: &[(usize, &str)]) -> (Option<String>, Vec<String>) {
+        let mut timeline = Timeline::default();
+        for &(number, event) in events {
+            let _ = timeline.hear(
+                number,
+                match event {
+                    "call" => Fact::Step(Step::ToolRequest {
+                        id: String::new(),
+                        name: String::new(),
+                        input: ().into(),
+                    }),
+                    "end" => Fact::Finished { truncated: false },
+                    "cut" => Fact::Failed(Code::StreamCut.because("")),
+                    text => Fact::Text(text.into()),
+                },
+            );
+        }
+        let told = timeline.untold.iter().map(|report| match report {
+            Report::Delta(text) => text.clone(),
+            Report::Step(Step::Message { text }) => format!("[{text}]"),
+            _ => "call".into(),
+        });
+        (timeline.answer.map(|(_, text, _)| text), told.collect())
+    }
+
+    #[test]
+    fn overlapping_and_abandoned_turns_leave_the_answer_and_do_not_mix() {
+        let (answer, told) =
+            follow(&[(0, "a"), (1, "side"), (1, "call"), (1, "end"), (0, "b"), (0, "end")]);
+        assert_eq!((answer.as_deref(), &*told.join(" ")), (Some("ab"), "a b [ab] [side] call"));
+        assert_eq!(
+            follow(&[(0, "lost"), (1, "again"), (1, "end"), (0, "cut")]).0.as_deref(),
+            Some("again")
+        );
+        assert_eq!(follow(&[(0, "early"), (0, "end"), (1, "late"), (1, "cut")]).0, None);
     }
 }

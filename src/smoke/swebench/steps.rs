@@ -122,7 +122,8 @@ impl Steps<'_> {
     /// A clean tree with the patch applied, and nothing else of the agent's.
     pub fn patched(&self, name: &str) -> Result<(), String> {
         self.git("", &[&"clone", &"--quiet", &"--no-hardlinks", &"repo", &name])?;
-        self.git(name, &[&"apply", &"--index", &"--whitespace=nowarn", &"../model.patch"])
+        self.git(name, &[&"apply", &"--whitespace=nowarn", &"../model.patch"])?;
+        self.git(name, &[&"add", &"--all", &"--force"])
     }
 
     pub fn check(&self, name: &str, line: &str) -> Result<(), String> {

@@ -9,8 +9,9 @@ use crate::runner::wire::request::{STORED, plain};
 const LOCAL: [&str; 8] =
     ["applypatch", "bash", "custom", "function", "localshell", "memory", "namespace", "texteditor"];
 /// Members that hold a tool's own data or schema, where a name means nothing to the vendor.
-const OPAQUE: [&str; 7] = [
+const OPAQUE: [&str; 8] = [
     "args",
+    "inputexamples",
     "inputschema",
     "parameters",
     "parametersjsonschema",
@@ -20,11 +21,15 @@ const OPAQUE: [&str; 7] = [
 ];
 const ADDRESSES: [&str; 5] = ["fileuri", "fileurl", "imageurl", "url", "videourl"];
 
+const FETCH: &str = "the vendor would fetch a URL in the request; --web-tools allows it";
+
 pub fn remove(path: &str, request: &mut Value) -> Result<(), &'static str> {
     let members = request.as_object_mut().expect("a request is an object");
     let searches = |model: &str| ["search", ":online"].iter().any(|sign| model.contains(sign));
     if searches(path)
-        || members.iter().any(|(name, model)| plain(name) == "model" && searches(word(model)))
+        || members
+            .iter()
+            .any(|(name, model)| plain(name).starts_with("model") && searches(&model.to_string()))
     {
         return Err("that model reaches the web; --web-tools allows it");
     }
@@ -52,8 +57,9 @@ fn clear(value: &mut Value) -> Result<(), &'static str> {
                 name if ADDRESSES.contains(&name)
                     && member.as_str().is_some_and(|address| !address.starts_with("data:")) =>
                 {
-                    Err("the vendor would fetch a URL in the request; --web-tools allows it")
+                    Err(FETCH)
                 }
+                "filedata" if word(member).contains("://") => Err(FETCH),
                 "tools" => {
                     // Google's parser takes one object for a list of one.
                     let mut tools: Vec<_> = if member.is_array() {

@@ -43,8 +43,9 @@ struct Tally {
 #[derive(Default)]
 struct Spent {
     is_turn: bool,
-    /// What counts until the vendor says, so that hanging up early saves nothing.
+    /// By the bytes sent and the text heard. They count until the vendor has said more.
     guess: u64,
+    heard: u64,
     input: Option<u64>,
     output: Option<u64>,
 }
@@ -62,10 +63,11 @@ impl Warden {
     /// Counts the request, and returns its number.
     fn count(&self, tally: &mut Tally, is_turn: bool, bytes: usize) -> Result<usize, Error> {
         let Agent { max_turns, max_requests, max_tokens, .. } = self.agent;
-        let tokens = tally
-            .requests
-            .iter()
-            .map(|one| one.input.unwrap_or(one.guess).saturating_add(one.output.unwrap_or(0)));
+        let tokens = tally.requests.iter().map(|one| {
+            one.input
+                .unwrap_or(one.guess)
+                .saturating_add(one.output.unwrap_or(0).max(one.heard / 4))
+        });
         let limits = [
             (Code::TurnLimit, "turns", tally.turns, is_turn.then_some(max_turns)),
             (Code::RequestLimit, "requests", tally.requests.len() as u64, Some(max_requests)),
@@ -142,7 +144,7 @@ impl egress::Warden for Warden {
                     Box::new(Calls::new(super::reader_for(path).expect("the path was expected")));
                 let (reply, judge) = (reply?, Box::new(move |fact| shared.hear(number, fact)));
                 let framing = Framing::of(&reply);
-                Ok(Watched::around(reply, framing, reader, judge, false))
+                Ok(Watched::around(reply, framing, reader, judge, true))
             }
             Ok(status @ (401 | 403)) => {
                 shared.tell(Fact::Failed(Error::of_status(status)));
@@ -182,6 +184,10 @@ impl Shared {
             Fact::OutputTokens(count) => {
                 tally.requests[number].output = Some(*count);
                 return self.tell(Fact::OutputTokens(total(&tally, |one| one.output)));
+            }
+            Fact::Text(text) => tally.requests[number].heard += text.len() as u64,
+            Fact::Finished { .. } if tally.requests[number].output.is_some() => {
+                tally.requests[number].heard = 0
             }
             Fact::Step(Step::ToolRequest { id, name, .. }) => {
                 tally.calls += 1;
