@@ -35,3 +35,9 @@ need_python_tools() {
   "$tools/python/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
   cp tests/requirements.txt "$tools/python/installed"
 }
+
+# The one that this machine's apt uses.
+debian_mirror() {
+  # shellcheck disable=SC2016
+  apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
+}

@@ -34,6 +34,41 @@ pub struct Plan {
     pub landlock_abi: u8,
     pub filter: Vec<Instruction>,
     pub limits: Limits,
+    pub cgroup: Option<Cgroup>,
+    pub alone: Option<Alone>,
+}
+
+/// For `--isolation landlock`. The nodes are then the host's paths to grant, and what to make.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Alone {
+    /// The first node, which holds all that is made, and is removed afterwards.
+    pub scratch: OsString,
+    /// Beside the policy's own.
+    pub filter: Vec<Instruction>,
+}
+
+/// The limits on all the processes together.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Cgroup {
+    /// The delegated cgroup in which to make one.
+    pub base: OsString,
+    /// The supervisor is in it, and must step aside.
+    pub is_own: bool,
+    pub memory_bytes: Option<u64>,
+    pub cpus: Option<f64>,
+    pub processes: Option<u64>,
+}
+
+impl Cgroup {
+    pub fn controllers(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [
+            self.memory_bytes.and(Some("memory")),
+            self.cpus.and(Some("cpu")),
+            self.processes.and(Some("pids")),
+        ]
+        .into_iter()
+        .flatten()
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -47,6 +47,8 @@ pub struct Settings {
     pub prices: BTreeMap<String, Price>,
     #[serde(default)]
     cache: Cache,
+    /// A cgroup that is delegated to you and has no process, for limits on memory, CPU and processes.
+    cgroup: Option<String>,
     /// The cache is in use only by --allow-outside-cache-root.
     #[serde(skip)]
     pub is_cache_outside: bool,
@@ -119,6 +121,12 @@ impl Source {
                 ),
             ));
         }
+        caller.cgroup = settings
+            .cgroup
+            .as_ref()
+            .map(|text| policy::path(caller, text))
+            .transpose()
+            .map_err(|problem| unusable(&path, &problem))?;
         (caller.cache, settings.is_cache_outside) = (Some(cache), !is_inside);
         Ok(settings)
     }

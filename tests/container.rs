@@ -125,6 +125,48 @@ fn docker_confines_and_leaves_nothing() {
     });
 }
 
+/// safe-cli itself in a container with no privilege, by the recipes of docs/hosts.md.
+fn inside(bed: &Bed, engine: &str, root: &str, unmask: &str) {
+    let w = bed.w;
+    w.host("mkdir -p ../root/usr; cd ../root; ln -s usr/bin usr/lib usr/lib64 .; chmod 755 ..; tar c . | docker import - empty 2> /dev/null; true").ok();
+    w.script("../seccomp", include_str!("../packaging/hosts/seccomp"));
+    w.host("../seccomp > ../seccomp.json").ok();
+    let run = |options: &str, flags: &str| {
+        let mounts = format!(
+            "-v /usr:/usr:ro -v $SAFE_CLI:/safe-cli:ro -v {}:/outside:ro --tmpfs /tmp:mode=1777 --tmpfs /run --read-only",
+            w.name("../outside")
+        );
+        let plain = "--rm --network=none --cap-drop=all --security-opt=no-new-privileges --user=1000 --ulimit=nofile=1024:1024 --ulimit=nproc=999:999";
+        w.host(&format!("{engine} run {plain} {mounts} {options} {root} /safe-cli exec {flags} -- cat /outside/secret"))
+    };
+    run("", "").says(125, &["--isolation landlock"]);
+    let recipe =
+        format!("--security-opt=seccomp={} --security-opt={unmask}", w.name("../seccomp.json"));
+    for (options, flags) in [("", "--isolation landlock"), (&recipe, "")] {
+        run(options, flags).says(1, &["cat: /outside/secret"]);
+        assert_eq!(run(options, &format!("{flags} --read /outside")).ok(), support::SECRET);
+    }
+}
+
+#[test]
+fn it_runs_inside_an_unprivileged_podman_container() {
+    subject::with(stand_in, |bed| {
+        inside(
+            bed,
+            "podman --runtime=runc",
+            &format!("--rootfs {}", bed.w.name("../root")),
+            "unmask=/proc/*",
+        );
+    });
+}
+
+#[test]
+fn it_runs_inside_an_unprivileged_docker_container() {
+    subject::after(DOCKER, stand_in, |bed| {
+        inside(bed, "docker", "empty", "systempaths=unconfined")
+    });
+}
+
 #[test]
 fn with_no_working_engine_no_other_tier_is_taken() {
     subject::with(stand_in, |bed| {

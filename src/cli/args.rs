@@ -12,9 +12,10 @@ use super::{pin, review, run, schema, smoke};
 use crate::binary::Digest;
 use crate::headless::{self, Format};
 use crate::host::Caller;
-use crate::policy::format::{Limits, Seconds};
+use crate::policy::format::{Cpus, Limits, Seconds};
 use crate::policy::network::Network;
 use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
+use crate::resolve::Isolation;
 use crate::settings::Source;
 
 /// Run commands in a small, fast, unprivileged Linux sandbox
@@ -56,7 +57,7 @@ pub enum Command {
 const EXEC_HELP: &str = "\
 BYTES is a whole number, with K, M or G for powers of 1024.
 
-Exit status: the command's own; 128+N for signal N; 123 output cap; 124 deadline;
+Exit status: the command's own; 128+N for signal N; 123 output cap; 137 out of memory; 124 deadline;
 125 refused or set-up failed; 126 not executable; 127 not found.
 
 Example: safe-cli exec --policy rust --write . -- cargo build";
@@ -90,6 +91,8 @@ pub struct Exec {
     /// Let the command inherit this descriptor
     #[arg(long, value_name = "N")]
     pub keep_fd: Vec<RawFd>,
+    #[arg(long, value_enum, default_value_t)]
+    pub isolation: Isolation,
     /// Afterwards, list the paths and system calls that the command lacked
     #[arg(long)]
     pub explain_denials: bool,
@@ -164,6 +167,15 @@ pub struct Exec {
     /// Processes and threads alive at once
     #[arg(long, value_name = "N", help_heading = "Limits")]
     max_processes: Option<NonZeroU64>,
+    /// Memory of all processes together; this and the next need a delegated cgroup
+    #[arg(long, value_name = "BYTES", value_parser = some_bytes, help_heading = "Limits")]
+    max_memory: Option<NonZeroU64>,
+    /// Cores that all processes together can keep busy, such as 0.5
+    #[arg(long, value_name = "N", value_parser = cpus, help_heading = "Limits")]
+    max_cpus: Option<Cpus>,
+    /// A cgroup that is delegated to you and has no process [default: safe-cli's own]
+    #[arg(long, value_name = "DIR", help_heading = "Limits")]
+    pub cgroup: Option<PathBuf>,
     /// Size of each of the private /tmp, /dev/shm and home [default: 1G]
     #[arg(long, value_name = "BYTES", value_parser = some_bytes, help_heading = "Limits")]
     max_private: Option<NonZeroU64>,
@@ -226,6 +238,8 @@ impl Exec {
             max_file_bytes: self.max_file_size,
             max_open_files: self.max_open_files,
             max_processes: self.max_processes,
+            max_memory_bytes: self.max_memory,
+            max_cpus: self.max_cpus,
             max_private_bytes: self.max_private,
             max_requests: self.max_requests,
             max_connections: self.max_connections,
@@ -269,6 +283,10 @@ impl Exec {
 }
 
 pub fn seconds(text: &str) -> Result<Seconds, &'static str> {
+    text.parse().unwrap_or(f64::NAN).try_into()
+}
+
+fn cpus(text: &str) -> Result<Cpus, &'static str> {
     text.parse().unwrap_or(f64::NAN).try_into()
 }
 

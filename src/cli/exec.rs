@@ -9,7 +9,7 @@ use nix::unistd::{getpid, getsid};
 use super::args::Exec;
 use super::capture::Capture;
 use super::denials;
-use super::print::{quoted, say_all};
+use super::print::{quoted, say, say_all};
 use super::refusal::Refusal;
 use crate::egress::Gateway;
 use crate::headless::Format;
@@ -18,7 +18,8 @@ use crate::launcher::{self, Ending, Outcome, Sandbox};
 use crate::observe::{self, Tracer};
 use crate::policy::Origin;
 use crate::report::{self, Destination, REFUSED, Report};
-use crate::resolve::{self, Prepared, Request};
+use crate::resolve::alone::NOT_HELD;
+use crate::resolve::{self, Isolation, Prepared, Request};
 use crate::review::verify;
 use crate::workspace::{Repo, Workspace};
 
@@ -33,6 +34,8 @@ struct Run {
     outcome: Option<Outcome>,
     /// Whether a stalled reader is waited for.
     patient: bool,
+    /// A program gets the report, and is told nothing else.
+    is_quiet: bool,
 }
 
 /// `sandbox` is one that was begun early. A `program` gets the report, and is told nothing else.
@@ -54,6 +57,7 @@ pub fn run(
         notes: Vec::new(),
         outcome: None,
         patient: true,
+        is_quiet,
     };
     let report = run.confine(sandbox);
     let report = report.unwrap_or_else(|Refusal(status, reason)| {
@@ -90,6 +94,7 @@ impl Run {
         sandbox: Option<Result<Sandbox, launcher::Error>>,
     ) -> Result<Report, Refusal> {
         let settings = self.args.source.open(&mut self.caller);
+        self.caller.cgroup = self.args.cgroup.clone().or(self.caller.cgroup.take());
         let (args, caller) = (&self.args, &self.caller);
         let destination = args.report.as_ref().map(|path| Destination::open(caller, path));
         let destination = destination.transpose().map_err(|error| self.unwritable(&error))?;
@@ -106,7 +111,18 @@ impl Run {
             Refusal(REFUSED, format!("capturing the output failed: {}", host::describe(&error)))
         };
         self.capture.as_mut().map(Capture::take_streams).transpose().map_err(failed)?;
-        let sandbox = sandbox.unwrap_or_else(Sandbox::prepare);
+        let isolation = args.isolation;
+        let sandbox = match sandbox.filter(|_| isolation == Isolation::Full) {
+            None if isolation == Isolation::Landlock => Sandbox::without_namespaces(),
+            early => early.unwrap_or_else(Sandbox::prepare),
+        };
+        if isolation == Isolation::Landlock && args.repo.is_some() {
+            return Err(resolve::Error::NeedsNamespaces {
+                what: "--repo".into(),
+                instead: "work in a clone",
+            }
+            .into());
+        }
         if let (Some(capture), Ok(sandbox)) = (&mut self.capture, &sandbox) {
             capture.start(sandbox.killer()).map_err(failed)?;
         }
@@ -119,10 +135,14 @@ impl Run {
             .as_ref()
             .map(|repo| Repo::grant(caller, repo, args.patch.as_deref(), &mut policy))
             .transpose()?;
-        let mut request = Request { command, cwd, keep_fds, host_outputs, ..Request::default() };
+        let mut request =
+            Request { command, cwd, keep_fds, host_outputs, isolation, ..Request::default() };
         repo.iter().for_each(|repo| repo.complete(caller, &mut request));
         let mut prepared = resolve::prepare(caller, &policy, request)?;
         let sandbox = sandbox?;
+        if isolation == Isolation::Landlock && self.capture.is_none() && !self.is_quiet {
+            say(format_args!("without namespaces: {}", NOT_HELD.join("; ")));
+        }
         let workspace = repo.map(|repo| repo.copy(caller, &policy, &mut prepared)).transpose()?;
         args.rehearse
             .zip(prepared.egress.as_mut())
@@ -172,6 +192,12 @@ impl Run {
             self.conclude(workspace, &mut report);
         }
         if for_a_person {
+            self.notes.extend(
+                report
+                    .limits_reached
+                    .iter()
+                    .map(|limit| format!("the command reached its limit {limit}")),
+            );
             self.notes.extend(self.hint(&prepared, report.exit_code));
         }
         Ok(report)

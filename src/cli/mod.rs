@@ -23,6 +23,7 @@ use crate::container;
 use crate::headless::Format;
 use crate::launcher::{Sandbox, guest};
 use crate::report::REFUSED;
+use crate::resolve::Isolation;
 use crate::review::verify;
 use crate::runner::worker;
 
@@ -54,6 +55,8 @@ pub fn main() -> u8 {
     }
     // Started before anything else, so that the namespaces are ready when the Plan is.
     let is_early = first == "exec"
+        && usage::asked("--isolation")
+            .is_none_or(|isolation: Isolation| isolation == Isolation::Full)
         && usage::asked("--output-format").is_none_or(|format: Format| format == Format::Text);
     let sandbox = is_early.then(Sandbox::prepare);
     let cli = match Cli::try_parse() {

@@ -6,7 +6,7 @@ mod layout;
 pub use engine::Engine;
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
@@ -14,12 +14,12 @@ use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+
 use tempfile::TempDir;
 
 use self::layout::Layout;
-use crate::host;
 use crate::plan::Plan;
+use crate::{host, launcher};
 
 /// The subcommand that runs as pid 1.
 pub const GUEST: &str = "__guest";
@@ -73,14 +73,7 @@ impl Container {
             }
         }
         let (guest, ends) = (listener.accept()?.0, ends.each_ref().map(AsRawFd::as_raw_fd));
-        sendmsg::<()>(
-            guest.as_raw_fd(),
-            &[IoSlice::new(&[0])],
-            &[ControlMessage::ScmRights(&ends)],
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )
-        .map_err(io::Error::from)?;
+        launcher::pass(&guest, &[0], &ends).map_err(io::Error::from)?;
         Ok(container)
     }
 }

@@ -58,9 +58,13 @@ fn advise(layer: Layer, cause: Errno, setting: &dyn Fn(&str) -> Option<String>) 
         {
             "this needs Linux 5.14 or later, and no outer seccomp filter that hides the new mount calls"
         }
-        Layer::Namespaces | Layer::Capabilities if refused => {
-            "an outer sandbox forbids namespaces or mounts; in a container, use a seccomp and AppArmor profile \
-             that allows them; in a systemd unit, drop RestrictNamespaces="
+        Layer::Namespaces if refused => {
+            "an outer sandbox forbids new namespaces; in a container, use a seccomp profile that allows them; \
+             in a systemd unit, list them in RestrictNamespaces= (docs/hosts.md has both)"
+        }
+        Layer::Capabilities if refused => {
+            "a user namespace can be made here, but its capabilities cannot be used; in a container, use seccomp \
+             and AppArmor profiles that allow mounts and sethostname; in a systemd unit, allow @mount (docs/hosts.md has both)"
         }
         Layer::Namespaces if cause == Errno::EINVAL => {
             "the kernel lacks this namespace; use one built with it"
@@ -77,6 +81,10 @@ fn advise(layer: Layer, cause: Errno, setting: &dyn Fn(&str) -> Option<String>) 
         }
         Layer::Landlock if matches!(cause, Errno::ENOSYS | Errno::EOPNOTSUPP | Errno::EPERM) => {
             "Landlock needs Linux 5.13 or later, `landlock` in the lsm= boot parameter, and no outer filter that blocks it"
+        }
+        Layer::Scratch => "set TMPDIR to a directory that you can write",
+        Layer::Cgroup => {
+            "safe-cli must run within the same delegated cgroup as the one that it is given"
         }
         Layer::Seccomp => {
             "the kernel needs CONFIG_SECCOMP_FILTER, and no outer filter that blocks seccomp"

@@ -9,14 +9,16 @@ use nix::fcntl::AT_FDCWD;
 use nix::sched::CloneFlags as Clone;
 use nix::sys::prctl;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
-use nix::unistd::{getegid, geteuid};
+use nix::unistd::{getegid, geteuid, sethostname};
 
 use super::{Check, advice};
 use crate::host::{self, Caller};
 use crate::launcher::{self, Layer};
+use crate::plan::HOSTNAME;
 use crate::policy::syscalls::{self, Arch, Conditions, Table};
 use crate::policy::{Composer, Origin};
-use crate::sys;
+use crate::settings::Source;
+use crate::{resolve, sys};
 
 const NAMESPACES: [(&str, Clone); 7] = [
     ("user namespace", Clone::CLONE_NEWUSER),
@@ -52,6 +54,12 @@ pub fn examine() -> Vec<Check> {
                 inside(Clone::CLONE_NEWNS, &|| mount(c"tmpfs")),
                 "mounted a tmpfs",
             ),
+            check(
+                "host name",
+                Layer::Capabilities,
+                inside(Clone::CLONE_NEWUTS, &|| sethostname(HOSTNAME)),
+                "set",
+            ),
             check("private /proc", Layer::Proc, proc, "mounted"),
             check(
                 "loopback",
@@ -61,7 +69,14 @@ pub fn examine() -> Vec<Check> {
             ),
         ]);
     }
-    checks.extend([landlock(), seccomp(), launch()]);
+    let optional = |check| Check { required: false, ..check };
+    checks.extend([
+        landlock(),
+        seccomp(),
+        launch("launch", "full"),
+        optional(launch("--isolation landlock", "landlock")),
+        optional(cgroup()),
+    ]);
     checks
 }
 
@@ -103,10 +118,24 @@ fn seccomp() -> Check {
     check("seccomp", Layer::Seccomp, denied, "refused a call")
 }
 
-fn launch() -> Check {
+fn cgroup() -> Check {
+    let mut caller = Caller::current();
+    let found = Source::default().open(&mut caller).map_err(|error| error.to_string());
+    let found = found.and_then(|_| resolve::cgroup::find(&caller, &["cpu", "memory", "pids"]));
+    let fix = found.is_err().then(|| "limits on memory and CPU need one; see docs/hosts.md".into());
+    Check {
+        name: "delegated cgroup",
+        ok: found.is_ok(),
+        required: true,
+        detail: found.map_or_else(|problem| problem, |(base, _)| base.display().to_string()),
+        fix,
+    }
+}
+
+fn launch(name: &'static str, isolation: &str) -> Check {
     let ran = std::env::current_exe().and_then(|own| {
         Command::new(&own)
-            .args(["exec", "--"])
+            .args(["exec", "--isolation", isolation, "--"])
             .arg(&own)
             .arg("--version")
             .stdin(Stdio::null())
@@ -120,7 +149,7 @@ fn launch() -> Check {
         ),
         Err(error) => (false, host::describe(&error)),
     };
-    Check { name: "launch", ok, detail, fix: None }
+    Check { name, ok, required: true, detail, fix: None }
 }
 
 /// Runs `probe` in a child, which exits with the number of its error.
@@ -138,9 +167,13 @@ fn apart(namespaces: Clone, probe: impl FnOnce() -> nix::Result<()>) -> nix::Res
 
 fn check(name: &'static str, layer: Layer, result: nix::Result<()>, success: &str) -> Check {
     match result {
-        Ok(()) => Check { name, ok: true, detail: success.into(), fix: None },
-        Err(cause) => {
-            Check { name, ok: false, detail: cause.desc().into(), fix: advice::fix(layer, cause) }
-        }
+        Ok(()) => Check { name, ok: true, required: true, detail: success.into(), fix: None },
+        Err(cause) => Check {
+            name,
+            ok: false,
+            required: true,
+            detail: cause.desc().into(),
+            fix: advice::fix(layer, cause),
+        },
     }
 }

@@ -34,7 +34,7 @@ pub fn request(bytes: &[u8]) {
 
     let key = Key::new(KEY).expect("it is long enough");
     let blotted = drain(redact::response(Response::new(in_pieces(bytes, 3)), &key).into_body());
-    assert!(!key.is_in(&blotted) && (key.is_in(bytes) || blotted == bytes));
+    assert!(!key.is_in(&blotted) && (key.is_in(&bytes.to_ascii_lowercase()) || blotted == bytes));
 }
 
 pub fn in_pieces(bytes: &[u8], size: usize) -> Body {

@@ -5,6 +5,7 @@
 
 mod broker;
 mod dial;
+mod entrance;
 mod exchange;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
@@ -28,7 +29,7 @@ pub use upstream::Upstream;
 pub use vet::is_public;
 
 use std::io;
-use std::net::TcpListener;
+
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -82,7 +83,7 @@ impl Gateway {
             .build()?;
         let register = |listener: OwnedFd| {
             let _inside = runtime.enter();
-            tokio::net::TcpListener::from_std(TcpListener::from(listener))
+            entrance::Entrance::new(listener)
         };
         let listeners = listeners.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
         let ledger = Arc::new(Ledger::new(config.limits, config.on_denial));

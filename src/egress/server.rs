@@ -8,11 +8,12 @@ use hyper::body::Bytes;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::dial::{PATIENCE, Permit};
+use super::entrance::Entrance;
 use super::exchange::{self, Link, MAX_BUFFER};
 use super::ledger::{Denial, Reason};
 use super::socket::Socket;
@@ -41,7 +42,7 @@ pub(super) struct Connection {
 
 pub(super) async fn serve(
     shared: Shared,
-    services: impl Iterator<Item = (TcpListener, Service)>,
+    services: impl Iterator<Item = (Entrance, Service)>,
     stopped: oneshot::Receiver<Duration>,
 ) {
     let ((uploads, mut delivered), (closing, closed)) = (mpsc::channel(1), watch::channel(()));
@@ -67,14 +68,14 @@ struct Door {
 impl Door {
     async fn keep(
         self,
-        listener: TcpListener,
+        listener: Entrance,
         service: Arc<Service>,
         mut closed: watch::Receiver<()>,
     ) {
         loop {
             tokio::select! {
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => self.admit(stream, &service),
+                accepted = listener.next() => match accepted {
+                    Ok(stream) => self.admit(stream, &service),
                     // Out of descriptors, until a connection closes.
                     Err(_) => sleep(Duration::from_millis(10)).await,
                 },
@@ -82,16 +83,8 @@ impl Door {
             }
         }
         // A command can connect, send and exit before we have accepted.
-        for stream in listener
-            .into_std()
-            .iter()
-            .flat_map(|listener| listener.incoming().map_while(Result::ok))
-        {
-            if let Ok(stream) =
-                stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
-            {
-                self.admit(stream, &service);
-            }
+        while let Ok(stream) = listener.waiting() {
+            self.admit(stream, &service);
         }
     }
 

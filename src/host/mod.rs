@@ -24,8 +24,9 @@ pub struct Caller {
     pub home: PathBuf,
     /// `None` when it has been deleted.
     pub cwd: Option<PathBuf>,
-    /// The one that the config names.
+    /// Those that the config names.
     pub cache: Option<PathBuf>,
+    pub cgroup: Option<PathBuf>,
     /// `$HOME` and the account's home, with links resolved.
     homes: Vec<PathBuf>,
     walker: Walker,
@@ -42,7 +43,15 @@ impl Caller {
         let walker = Walker::default();
         let resolve = |home: PathBuf| walker.resolve(&home).map_or(home, |found| found.path);
         let homes = named.into_iter().map(resolve).collect();
-        Self { account, home, cwd: env::current_dir().ok(), cache: None, homes, walker }
+        Self {
+            account,
+            home,
+            cwd: env::current_dir().ok(),
+            cache: None,
+            cgroup: None,
+            homes,
+            walker,
+        }
     }
 
     /// Follows `path`, from the current directory if it is relative.

@@ -15,13 +15,14 @@ use super::error::{Context, Error, Layer};
 use crate::plan::{Limits, Plan};
 use crate::{hooks, sys};
 
-/// Called by init once it has no capability left. Returns after the exec.
+/// Called by init once it has no capability left. Returns after the exec. `first` runs before Landlock.
 pub(super) fn start(
     plan: &Plan,
     cores: Cores,
     stdio: [BorrowedFd; 3],
     terminal: Option<&OwnedFd>,
-    ruleset: OwnedFd,
+    ruleset: &OwnedFd,
+    first: &dyn Fn() -> nix::Result<()>,
 ) -> Result<Pid, Error> {
     let strings = || {
         let env =
@@ -50,8 +51,9 @@ pub(super) fn start(
         SigSet::empty().thread_set_mask().during(Layer::Process, "unblocking signals")?;
         cores.restore().during(Layer::Process, "restoring the CPU affinity")?;
         set_limits(&plan.limits).during(Layer::Limits, "setting the resource limits")?;
+        first().during(Layer::Seccomp, "installing the second seccomp filter")?;
         if !without_landlock {
-            sys::enforce_landlock(&ruleset)
+            sys::enforce_landlock(ruleset)
                 .during(Layer::Landlock, "enforcing the Landlock rules")?;
         }
         if !without_seccomp {

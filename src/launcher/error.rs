@@ -31,6 +31,9 @@ pub enum Layer {
     Landlock,
     Seccomp,
     Limits,
+    Cgroup,
+    /// The private directories of `--isolation landlock`.
+    Scratch,
     Streams,
     Egress,
     Execute,

@@ -28,7 +28,7 @@ pub fn run(door: &Path) -> io::Result<()> {
     let Some((Message::Run(plan), _)) = channel.receive() else { return Ok(()) };
     let ended =
         start(&plan, stdio, &channel).map(|command| init::attend(command, &channel, &mut false));
-    init::conclude(ended, &channel, || {});
+    init::conclude(ended, Some(&plan), &channel, || {});
     Ok(())
 }
 
@@ -64,7 +64,14 @@ fn start(plan: &Plan, stdio: [OwnedFd; 3], channel: &Channel) -> Result<Pid, Err
         .and_then(|()| sys::close_on_exec_from(3))
         .during(Layer::Process, "dropping privileges")?;
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
-    command::start(plan, Cores::current(), stdio.each_ref().map(AsFd::as_fd), None, ruleset)
+    command::start(
+        plan,
+        Cores::current(),
+        stdio.each_ref().map(AsFd::as_fd),
+        None,
+        &ruleset,
+        &|| Ok(()),
+    )
 }
 
 /// Makes what belongs in a private directory, and checks that a mount is of the file that was planned.

@@ -1,7 +1,7 @@
 //! Pid 1 of the sandbox. When it exits, for whatever reason, the kernel kills all the rest.
 
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
+use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeValLike;
 use nix::unistd::{Gid, Pid, Uid, chdir, sethostname, setsid};
 
@@ -24,19 +25,29 @@ use super::message::{Channel, Message};
 use super::network::{self, Network};
 use super::root::Parts;
 use super::streams::Inside;
-use super::{Usage, command, root};
-use crate::plan::{HOSTNAME, Plan};
-use crate::sys;
+use super::{Usage, alone, command, root};
+use crate::plan::{HOSTNAME, Kind, Plan};
+use crate::{sys, workspace};
 
-pub(super) fn run(ids: (Uid, Gid), cores: Cores, mut streams: Inside, channel: Channel) {
-    let mut terminal_changed = false;
-    let result = prepare(ids, &streams).and_then(|prepared| {
+/// `ids` are the user's, to map in the new namespace. With none, there is no namespace.
+pub(super) fn run(ids: Option<(Uid, Gid)>, cores: Cores, mut streams: Inside, channel: Channel) {
+    let (mut terminal_changed, mut given) = (false, None);
+    let prepared = match ids {
+        Some(ids) => prepare(ids, &streams).map(Some),
+        None => alone::prepare().and(Ok(None)),
+    };
+    let result = prepared.and_then(|prepared| {
         let Some((Message::Run(plan), _)) = channel.receive() else { return Ok(None) };
-        let command = commit(&plan, prepared, cores, &mut streams, &channel)?;
+        let plan = given.insert(plan.into_owned());
+        let command = match (prepared, &plan.alone) {
+            (Some(prepared), None) => commit(plan, prepared, cores, &mut streams, &channel),
+            (None, Some(alone)) => alone::commit(plan, alone, cores, &mut streams, &channel),
+            _ => Err(Errno::EINVAL).during(Layer::Process, "matching the Plan's isolation"),
+        }?;
         Ok(attend(command, &channel, &mut terminal_changed))
     });
     let is_abandoned = matches!(result, Ok(None));
-    conclude(result, &channel, || streams.settle_input());
+    conclude(result, given.as_ref(), &channel, || streams.settle_input());
     if is_abandoned && terminal_changed {
         streams.restore_terminal();
     }
@@ -54,14 +65,21 @@ pub(super) fn attend(
 /// Kills what is left, and tells the supervisor if there still is one.
 pub(super) fn conclude(
     result: Result<Option<ExitStatus>, Error>,
+    plan: Option<&Plan>,
     channel: &Channel,
     settle: impl FnOnce(),
 ) {
     kill_all();
+    plan.and_then(|plan| plan.alone.as_ref())
+        .inspect(|alone| workspace::remove(alone.scratch.as_ref()));
     match result {
         Ok(Some(status)) => {
             settle();
-            channel.send(Message::Ended { status: status.into_raw(), usage: usage() });
+            let private_full = !status.success() && plan.is_some_and(has_full_directory);
+            channel.send(Message::Ended {
+                status: status.into_raw(),
+                usage: Usage { private_full, ..usage() },
+            });
         }
         Ok(None) => {}
         Err(error) => channel.send(Message::Failed(error)),
@@ -116,7 +134,7 @@ fn commit(
     let callers_mask = umask(Mode::empty());
     root::fill(&root, parts, plan, &mut rules)?;
     umask(callers_mask);
-    streams.reopen_input(&root, plan)?;
+    streams.reopen_input(Some(&root), plan)?;
     if plan.listen.is_empty() && plan.shared.is_none() {
         // Last, since its thread may still be at work.
         root::enter(root).and_then(|()| network.enter(plan.loopback))?;
@@ -135,9 +153,7 @@ fn commit(
     let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
     let pty = streams.open_pty(channel).during(Layer::Streams, "opening a terminal")?;
 
-    let mut keep =
-        [&[0, 1, 2, channel.socket.as_raw_fd(), ruleset.as_raw_fd()], &plan.keep_fds[..]].concat();
-    keep.extend(streams.descriptors().chain(pty.iter().map(AsRawFd::as_raw_fd)));
+    let keep = kept(plan, streams, channel, &ruleset, pty.as_ref());
     sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
     // Init's memory is a copy of the caller's command line, and must be closed to the command.
     prctl::set_dumpable(false)
@@ -146,9 +162,23 @@ fn commit(
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
 
     let stdio = streams.stdio(pty.as_ref()).during(Layer::Streams, "choosing the streams")?;
-    let command = command::start(plan, cores, stdio, pty.as_ref(), ruleset)?;
+    let command = command::start(plan, cores, stdio, pty.as_ref(), &ruleset, &|| Ok(()))?;
     streams.close_pipes();
     Ok(command)
+}
+
+/// The descriptors that init goes on to need.
+pub(super) fn kept(
+    plan: &Plan,
+    streams: &Inside,
+    channel: &Channel,
+    ruleset: &OwnedFd,
+    pty: Option<&OwnedFd>,
+) -> Vec<RawFd> {
+    let own = [0, 1, 2, channel.socket.as_raw_fd(), ruleset.as_raw_fd()]
+        .into_iter()
+        .chain(pty.map(AsRawFd::as_raw_fd));
+    own.chain(streams.descriptors()).chain(plan.keep_fds.iter().copied()).collect()
 }
 
 /// The user keeps their own ids, and no other exists inside.
@@ -187,6 +217,8 @@ fn serve(
                         }
                     })
                 }
+                // The rest follow when it is dead.
+                Some(Message::KillAll) if !is_pid_1() => kill(command, Signal::SIGKILL),
                 Some(Message::KillAll) => kill(Pid::from_raw(-1), Signal::SIGKILL),
                 Some(Message::TerminalChanged(changed)) => {
                     *terminal_changed = changed;
@@ -206,17 +238,35 @@ fn serve(
     }
 }
 
-/// Returns when init is alone. Every process of the namespace descends from it.
+fn is_pid_1() -> bool {
+    std::process::id() == 1
+}
+
+/// Returns when init is alone. Every process of the sandbox descends from it.
 fn kill_all() {
-    if sys::wait(-1, libc::WNOHANG).is_ok() {
+    if !is_pid_1() {
+        while sys::wait(-1, libc::WNOHANG).is_ok() {
+            alone::family::kill_all(|_| true);
+        }
+    } else if sys::wait(-1, libc::WNOHANG).is_ok() {
         let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
         while sys::wait(-1, 0).is_ok() {}
     }
+}
+
+fn has_full_directory(plan: &Plan) -> bool {
+    let mut own = plan
+        .nodes
+        .iter()
+        .filter(|node| plan.alone.is_none() && matches!(node.kind, Kind::Private { .. }));
+    own.any(|node| {
+        statvfs(&node.path).is_ok_and(|room| room.blocks_free() == 0 || room.files_free() == 0)
+    })
 }
 
 fn usage() -> Usage {
     let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return Usage::default() };
     let [user, system] = [usage.user_time(), usage.system_time()]
         .map(|time| Duration::from_micros(time.num_microseconds() as u64));
-    Usage { user, system, peak_rss_bytes: usage.max_rss() as u64 * 1024 }
+    Usage { user, system, peak_rss_bytes: usage.max_rss() as u64 * 1024, ..Usage::default() }
 }

@@ -26,8 +26,10 @@ pub fn usable_abi() -> Result<u8, Error> {
     let claimed = sys::landlock_version().during(Layer::Landlock, "asking for Landlock")?;
     let highest =
         (ABI::from(claimed as i32) as u8).min(hooks::landlock_abi_cap().unwrap_or(u8::MAX));
-    let usable = (1..=highest).rev().find(|&abi| Rules::new(abi, false).is_ok());
-    usable.ok_or(Errno::EOPNOTSUPP).during(Layer::Landlock, "creating a Landlock ruleset")
+    // Any other failure, such as a lack of memory, must not lead to a weaker ruleset.
+    let mut tried = (1..=highest).rev().map(|abi| Rules::new(abi, false).and(Ok(abi)));
+    let usable = tried.find(|made| !matches!(made, Err(Errno::EINVAL | Errno::E2BIG)));
+    usable.unwrap_or(Err(Errno::EOPNOTSUPP)).during(Layer::Landlock, "creating a Landlock ruleset")
 }
 
 pub struct Rules {

@@ -63,11 +63,8 @@ impl Channel {
         let mut frame = postcard::to_extend(&message, vec![0; 4]).expect("a message is plain data");
         let length = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&length.to_ne_bytes());
-        let rights = &[ControlMessage::ScmRights(passed)][..passed.len().min(1)];
-        let (_turn, fd) = (self.sending.lock(), self.socket.as_raw_fd());
-        if let Ok(sent) =
-            sendmsg::<()>(fd, &[IoSlice::new(&frame)], rights, MsgFlags::MSG_NOSIGNAL, None)
-        {
+        let _turn = self.sending.lock();
+        if let Ok(sent) = pass(&self.socket, &frame, passed) {
             let _ = (&self.socket).write_all(&frame[sent..]);
         }
     }
@@ -80,4 +77,10 @@ impl Channel {
         (&self.socket).read_exact(&mut body).ok()?;
         Some((postcard::from_bytes(&body).ok()?, passed))
     }
+}
+
+/// Sends bytes, and descriptors with them.
+pub fn pass(socket: &UnixStream, bytes: &[u8], passed: &[RawFd]) -> nix::Result<usize> {
+    let rights = &[ControlMessage::ScmRights(passed)][..passed.len().min(1)];
+    sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], rights, MsgFlags::MSG_NOSIGNAL, None)
 }

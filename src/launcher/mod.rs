@@ -4,6 +4,8 @@
 //! relays the streams and keeps the deadline. *Init* is pid 1 of the new namespaces: it builds the
 //! root, then reaps. Its child takes on Landlock and seccomp and becomes the *command*.
 
+mod alone;
+mod cgroup;
 mod command;
 mod cores;
 mod error;
@@ -23,28 +25,33 @@ mod streams;
 mod supervisor;
 mod terminal;
 
+pub use alone::family;
 pub use error::{Error, Layer};
 pub use init::map_user;
 pub use landlock::{Rules, usable_abi};
+pub use message::pass;
 
 use std::borrow::Cow;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
+use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
-use nix::unistd::{Pid, getegid, geteuid};
+use nix::unistd::{Gid, Pid, Uid, getegid, geteuid, getpid};
 
+use self::cgroup::Cgroup;
 use self::cores::Cores;
 use self::error::Context;
 use self::message::{Channel, Message};
 use self::streams::{Inside, Outside};
 use crate::plan::Plan;
-use crate::sys;
+use crate::{sys, workspace};
 
 pub const NAMESPACES: [&str; 7] = ["user", "mount", "network", "pid", "ipc", "uts", "cgroup"];
 
@@ -64,6 +71,7 @@ pub struct Outcome {
 pub enum Ending {
     Finished(ExitStatus),
     Timeout,
+    OutOfMemory,
     OutputLimit {
         stream: Stream,
         cap: u64,
@@ -87,6 +95,10 @@ pub struct Usage {
     pub user: Duration,
     pub system: Duration,
     pub peak_rss_bytes: u64,
+    /// The command failed, and a private directory was full.
+    pub private_full: bool,
+    /// The cgroup refused it a process.
+    pub processes_refused: bool,
 }
 
 /// Called with init's pid before the command exists.
@@ -110,16 +122,31 @@ pub struct Sandbox {
 impl Sandbox {
     /// Returns at once. The namespaces are made on another core, while the caller makes the Plan.
     pub fn prepare() -> Result<Self, Error> {
+        Self::fork(Some((geteuid(), getegid())))
+    }
+
+    /// For a Plan of `--isolation landlock`.
+    pub fn without_namespaces() -> Result<Self, Error> {
+        // If init is killed, its orphans come to us.
+        prctl::set_child_subreaper(true).during(Layer::Process, "adopting orphans")?;
+        Self::fork(None)
+    }
+
+    fn fork(ids: Option<(Uid, Gid)>) -> Result<Self, Error> {
         let (streams, inside, [channel, theirs]) = Self::connect()?;
-        let (ids, cores) = ((geteuid(), getegid()), Cores::current());
+        let cores = Cores::current();
         sys::reset_signal(libc::SIGCHLD);
-        let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID;
+        let namespaces = ids
+            .map_or(CloneFlags::empty(), |_| CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID);
         let mut ours = Some(channel);
         let init = sys::fork_into(namespaces, || {
             ours = None;
             init::run(ids, cores, inside, theirs);
         });
-        let init = Init(init.during(Layer::Namespaces, "creating the user and pid namespaces")?);
+        let init = Init(match ids {
+            Some(_) => init.during(Layer::Namespaces, "creating the user and pid namespaces"),
+            None => init.during(Layer::Process, "starting a process"),
+        }?);
         cores.send_away(init.0);
         let channel = Arc::new(ours.expect("only the child gave it up"));
         Ok(Self { cores, init: Some(init), channel, streams })
@@ -158,15 +185,42 @@ impl Sandbox {
         observer: Option<Observer>,
         server: Server,
     ) -> Result<Outcome, Error> {
-        let Self { init, channel, streams, cores } = self;
+        let Self { mut init, channel, streams, cores } = self;
         init.iter().for_each(|init| cores.bring_here(init.0));
         let signals = supervisor::catch_signals().during(Layer::Process, "catching signals")?;
         observer
             .zip(init.as_ref())
             .map_or(Ok(()), |(attach, init)| attach(init.0))
             .during(Layer::Process, "tracing the command")?;
+        let tasks = 1 + u64::from(plan.alone.is_some());
+        let cgroup = plan
+            .cgroup
+            .as_ref()
+            .zip(init.as_ref())
+            .map(|(wanted, init)| Cgroup::enclose(wanted, init.0, tasks))
+            .transpose()?;
+        let spared = plan.alone.as_ref().map(|_| family::children(getpid()).unwrap_or_default());
         channel.send(Message::Run(Box::new(Cow::Borrowed(plan))));
-        supervisor::supervise(&plan.limits, channel, signals, streams, server)
+        let mut clear = || {
+            init = None;
+            // Init has done both, unless it was killed.
+            let alone = plan.alone.as_ref().filter(|alone| Path::new(&alone.scratch).exists());
+            if let Some((alone, spared)) = alone.zip(spared.as_ref()) {
+                family::kill_all(|child| family::is_apart(child) && !spared.contains(&child));
+                workspace::remove(alone.scratch.as_ref());
+            }
+        };
+        let outcome =
+            supervisor::supervise(&plan.limits, channel, signals, streams, server, &mut clear);
+        clear();
+        let mut outcome = outcome?;
+        if let Some(cgroup) = cgroup {
+            outcome.usage.processes_refused = cgroup.has_seen("pids.events", "max");
+            if cgroup.has_seen("memory.events", "oom_kill") {
+                outcome.ending = Ending::OutOfMemory;
+            }
+        }
+        Ok(outcome)
     }
 }
 

@@ -96,8 +96,12 @@ fn hold(root: &OwnedFd, held: &[Node]) -> Result<(), Error> {
     };
     let base = mkdirat(root, HELD, Mode::empty()).and_then(|()| locate(root, Path::new(HELD)));
     let mut top = base.during(Layer::Mounts, "holding directories")?;
-    for Node { path, kind, .. } in held {
-        let mount = if let Kind::Host(host) = kind { bind(path, host) } else { Err(Errno::EINVAL) };
+    for node @ Node { path, kind, .. } in held {
+        let mount = if let Kind::Host(host) = kind {
+            bind(node.on_host(), host)
+        } else {
+            Err(Errno::EINVAL)
+        };
         top = mount.and_then(|mount| stack(top, mount)).on(Layer::Mounts, "holding", path)?;
     }
     let lid = tmpfs("555", INERT | MOUNT_ATTR_RDONLY);
@@ -170,13 +174,19 @@ fn place(
     Ok(Some(mount))
 }
 
-/// A detached mount of the very file that the Plan was made from. ESTALE if it has been replaced.
-pub(super) fn bind(path: &Path, host: &Host) -> nix::Result<OwnedFd> {
+/// The very file that the Plan was made from. ESTALE if it has been replaced.
+pub(super) fn identify(path: &Path, host: &Host) -> nix::Result<File> {
     let source = File::from(locate(AT_FDCWD, path)?);
     let found = Stamp::from(&source.metadata().errno()?);
     if found.id != host.stamp.id || host.pinned && found != host.stamp {
         return Err(Errno::ESTALE);
     }
+    Ok(source)
+}
+
+/// A detached mount of it.
+pub(super) fn bind(path: &Path, host: &Host) -> nix::Result<OwnedFd> {
+    let source = identify(path, host)?;
     // A device can be written through a read-only mount, which keeps its owner from `chmod`.
     let attributes = MOUNT_ATTR_NOSUID
         | unless(host.write && !host.devices, MOUNT_ATTR_RDONLY)
@@ -221,7 +231,7 @@ fn create(root: &OwnedFd, path: &Path, kind: &Kind) -> nix::Result<OwnedFd> {
 }
 
 /// The Plan's paths lead through no link, so one that has appeared since is an error.
-fn locate(start: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
+pub(super) fn locate(start: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC);
     openat2(start, path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
 }

@@ -193,7 +193,7 @@ impl Inside {
     }
 
     /// Needs the host's tree, and changes it, so it comes between filling the root and entering it.
-    pub fn reopen_input(&mut self, root: &OwnedFd, plan: &Plan) -> Result<(), Error> {
+    pub fn reopen_input(&mut self, root: Option<&OwnedFd>, plan: &Plan) -> Result<(), Error> {
         let End::Reopen(path, host) = &self.ends[0] else { return Ok(()) };
         let flags = OFlag::O_RDONLY | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         // Most often it is /dev/null, which has a read-only mount already.
@@ -204,12 +204,17 @@ impl Inside {
             .find(|node| same(&node.kind))
             .and_then(|node| node.path.strip_prefix("/").ok());
         let reopen = || {
-            let mount = root::bind(path, host)?;
-            // Attached, it goes with the old root. Taking a mount down alone costs an RCU period.
-            sys::attach_mount(&mount, AT_FDCWD, path)?;
-            open(&*format!("/proc/self/fd/{}", mount.as_raw_fd()), flags, Mode::empty())
+            let place = match root {
+                // Attached, it goes with the old root. Taking a mount down alone costs an RCU period.
+                Some(_) => root::bind(path, host)
+                    .and_then(|mount| sys::attach_mount(&mount, AT_FDCWD, path).and(Ok(mount)))?,
+                None => root::identify(path, host)?.into(),
+            };
+            open(&*format!("/proc/self/fd/{}", place.as_raw_fd()), flags, Mode::empty())
         };
-        let opened = mounted.and_then(|path| openat(root, path, flags, Mode::empty()).ok());
+        let opened = mounted
+            .zip(root)
+            .and_then(|(path, root)| openat(root, path, flags, Mode::empty()).ok());
         self.input_start = lseek(stdin(), 0, Whence::SeekCur).ok();
         let file = opened.map_or_else(reopen, Ok).and_then(|file| match self.input_start {
             Some(offset @ 1..) => lseek(&file, offset, Whence::SeekSet).and(Ok(file)),

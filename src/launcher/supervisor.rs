@@ -55,12 +55,14 @@ struct Run {
     asked_to_end: Option<(Signal, bool)>,
 }
 
+/// `clear` ends what an init that was killed has left.
 pub(super) fn supervise(
     limits: &Limits,
     channel: Arc<Channel>,
     signals: SignalFd,
     mut streams: Outside,
     server: Server,
+    clear: &mut dyn FnMut(),
 ) -> Result<Outcome, Error> {
     streams.cap(limits);
     let mut run = Run {
@@ -76,7 +78,7 @@ pub(super) fn supervise(
     };
     let _alarm =
         limits.timeout.map(wake_after).transpose().during(Layer::Limits, "setting the deadline")?;
-    run.watch(server).map(|()| run.outcome())
+    run.watch(server, clear).map(|()| run.outcome())
 }
 
 /// SIGCONT reaches even a supervisor that has been stopped. It repeats, as a stop discards one.
@@ -92,7 +94,7 @@ fn wake_after(timeout: Duration) -> nix::Result<Timer> {
 }
 
 impl Run {
-    fn watch(&mut self, server: Server) -> Result<(), Error> {
+    fn watch(&mut self, server: Server, clear: &mut dyn FnMut()) -> Result<(), Error> {
         loop {
             let failure = self.relays().find_map(Relay::failure);
             if let (Some(failure), None) = (failure, self.cut_short) {
@@ -114,7 +116,7 @@ impl Run {
                 None => None,
             };
             match self.turn(next.map(|next| next - now)).errno() {
-                Ok(true) => self.hear_init(server)?,
+                Ok(true) => self.hear_init(server, clear)?,
                 Ok(false) => {}
                 // The command may have started, so this is no refusal.
                 Err(cause) => {
@@ -163,7 +165,7 @@ impl Run {
         Ok(!events[2].is_empty())
     }
 
-    fn hear_init(&mut self, server: Server) -> Result<(), Error> {
+    fn hear_init(&mut self, server: Server, clear: &mut dyn FnMut()) -> Result<(), Error> {
         let (message, passed) = self.channel.receive().unzip();
         match (message, &mut self.streams.terminal) {
             (Some(Message::Listeners), _) => {
@@ -181,8 +183,10 @@ impl Run {
                 self.end(ExitStatus::from_raw(status), usage);
             }
             (Some(Message::Failed(error)), _) => return Err(error),
-            // Init was killed, and the kernel is killing the rest.
-            _ => self.end(ExitStatus::from_raw(SIGKILL as i32), Usage::default()),
+            _ => {
+                clear();
+                self.end(ExitStatus::from_raw(SIGKILL as i32), Usage::default());
+            }
         }
         Ok(())
     }

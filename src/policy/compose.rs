@@ -261,6 +261,8 @@ impl Policy {
             max_file_bytes: new.max_file_bytes.or(old.max_file_bytes),
             max_open_files: new.max_open_files.or(old.max_open_files),
             max_processes: new.max_processes.or(old.max_processes),
+            max_memory_bytes: new.max_memory_bytes.or(old.max_memory_bytes),
+            max_cpus: new.max_cpus.or(old.max_cpus),
             max_private_bytes: new.max_private_bytes.or(old.max_private_bytes),
             max_requests: new.max_requests.or(old.max_requests),
             max_connections: new.max_connections.or(old.max_connections),

@@ -215,6 +215,10 @@ pub struct Limits {
     pub max_open_files: Option<NonZeroU64>,
     /// Processes and threads alive at once.
     pub max_processes: Option<NonZeroU64>,
+    /// Memory of all processes together, with the private directories. It needs a delegated cgroup.
+    pub max_memory_bytes: Option<NonZeroU64>,
+    /// Cores that all processes together can keep busy. It needs a delegated cgroup.
+    pub max_cpus: Option<Cpus>,
     /// The size of each private directory.
     pub max_private_bytes: Option<NonZeroU64>,
     /// HTTP requests, tunnels and forwarded connections in the whole run.
@@ -245,6 +249,22 @@ impl TryFrom<f64> for Seconds {
     fn try_from(seconds: f64) -> Result<Self, Self::Error> {
         let valid = (1e-6..=1e9).contains(&seconds);
         valid.then_some(Self(seconds)).ok_or("a timeout is a number of seconds above 0, up to 1e9")
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(inline, extend("minimum" = 0.01))]
+pub struct Cpus(pub f64);
+
+impl TryFrom<f64> for Cpus {
+    type Error = &'static str;
+
+    fn try_from(cpus: f64) -> Result<Self, Self::Error> {
+        (0.01..=1e4)
+            .contains(&cpus)
+            .then_some(Self(cpus))
+            .ok_or("a number of cores is from 0.01 to 10,000")
     }
 }
 

@@ -17,6 +17,7 @@ use crate::doctor;
 use crate::launcher::{Ending, NAMESPACES, Outcome, Stream};
 use crate::observe::Access;
 use crate::resolve::Prepared;
+use crate::resolve::alone::NOT_HELD;
 use crate::workspace::Changes;
 
 pub const OUTPUT_LIMIT: u8 = 123;
@@ -44,6 +45,8 @@ pub struct Report {
     pub denials: Vec<Denial>,
     /// Files that the command made for git on the host to obey, under their new names.
     pub blocked: Vec<String>,
+    /// Limits that a failed command may have run into, by their keys in a policy.
+    pub limits_reached: Vec<&'static str>,
     /// With --repo.
     pub workspace: Option<Changes>,
     network: Option<network::Traffic>,
@@ -72,6 +75,8 @@ pub struct Denial {
 #[derive(Default, Serialize, JsonSchema)]
 struct Enforced {
     namespaces: &'static [&'static str],
+    /// What `--isolation landlock` leaves open.
+    not_held: &'static [&'static str],
     landlock_abi: u8,
     landlock_lacks: Vec<&'static str>,
     seccomp: bool,
@@ -104,6 +109,7 @@ impl Report {
             denials_observed: false,
             denials: Vec::new(),
             blocked: Vec::new(),
+            limits_reached: Vec::new(),
             workspace: None,
             network: None,
             enforced: Enforced::default(),
@@ -130,6 +136,11 @@ impl Report {
                 error = Some(format!("the deadline of {seconds} s passed; --timeout sets it"));
                 ("timeout", TIMEOUT)
             }
+            Ending::OutOfMemory => {
+                error = Some("the command ran out of memory; --max-memory sets its limit".into());
+                signal = Some(libc::SIGKILL);
+                ("out_of_memory", 128 + libc::SIGKILL as u8)
+            }
             Ending::OutputLimit { stream, cap } => {
                 let stream = *at.insert(name(stream));
                 error = Some(match run.joined {
@@ -151,7 +162,17 @@ impl Report {
                 ("output_error", REFUSED)
             }
         };
+        let reached = [
+            ("max_processes", run.usage.processes_refused),
+            ("max_private_bytes", run.usage.private_full),
+            ("max_file_bytes", signal == Some(libc::SIGXFSZ)),
+            ("cpu_time_s", signal == Some(libc::SIGXCPU)),
+        ];
         Self {
+            limits_reached: reached
+                .into_iter()
+                .filter_map(|(name, is_reached)| is_reached.then_some(name))
+                .collect(),
             outcome,
             signal,
             stream: at,
@@ -173,29 +194,35 @@ impl Report {
 impl Enforced {
     /// The launcher starts a command only with every part of its Plan in force.
     fn by(Prepared { plan, pin, .. }: &Prepared) -> Self {
-        let limits = plan.limits;
+        let (limits, cgroup, is_full) =
+            (plan.limits, plan.cgroup.clone().unwrap_or_default(), plan.alone.is_none());
         let counts = [
             ("max_stdout_bytes", limits.stdout_bytes),
             ("max_stderr_bytes", limits.stderr_bytes),
             ("cpu_time_s", limits.cpu_seconds),
             ("max_file_bytes", limits.file_bytes),
             ("max_open_files", limits.open_files),
-            ("max_processes", limits.processes),
-            ("max_private_bytes", Some(limits.private_bytes)),
+            ("max_processes", limits.processes.or(cgroup.processes)),
+            ("max_memory_bytes", cgroup.memory_bytes),
+            ("max_private_bytes", is_full.then_some(limits.private_bytes)),
         ];
         let counts =
             counts.into_iter().filter_map(|(name, limit)| Some((name.into(), limit?.into())));
         let timeout =
             limits.timeout.map(|timeout| ("timeout_s".into(), timeout.as_secs_f64().into()));
         Self {
-            namespaces: &NAMESPACES,
+            namespaces: if is_full { &NAMESPACES } else { &[] },
+            not_held: if is_full { &[] } else { &NOT_HELD },
             landlock_abi: plan.landlock_abi,
             landlock_lacks: doctor::landlock_lacks(plan.landlock_abi)
                 .map(|(name, _)| name)
                 .collect(),
             seccomp: true,
             network: None,
-            limits: counts.chain(timeout).collect(),
+            limits: counts
+                .chain(timeout)
+                .chain(cgroup.cpus.map(|cpus| ("max_cpus".into(), cpus.into())))
+                .collect(),
             pin: pin.map(|(digest, coverage)| Pin {
                 sha256: digest.to_string(),
                 covers: if coverage == Coverage::File { "file" } else { "chain" },

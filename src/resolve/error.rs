@@ -75,9 +75,11 @@ pub enum Error {
     )]
     SocketsNotHeld { origin: Origin, abi: u8 },
     #[error(
-        "the kernel does not apply a process limit to root; run as an ordinary user, or drop the limit"
+        "{limit} needs a delegated cgroup, and {problem}; start under `systemd-run --user --scope -p Delegate=yes`, or name an empty one with --cgroup or in the config"
     )]
-    RootProcessLimit,
+    NoCgroup { limit: &'static str, problem: String },
+    #[error("--isolation landlock cannot hold {what}; {instead}, or use full isolation")]
+    NeedsNamespaces { what: String, instead: &'static str },
     #[error(
         "the policy does not allow {0}, so no command can run; add \"extends\": [\"default\"], or allow \"@basic\""
     )]

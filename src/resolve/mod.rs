@@ -1,5 +1,7 @@
 //! Resolves a Policy against this host into the Plan that the launcher enforces.
 
+pub mod alone;
+pub mod cgroup;
 mod command;
 mod deny;
 mod environment;
@@ -10,6 +12,7 @@ mod grants;
 mod network;
 mod tree;
 
+pub use alone::Isolation;
 pub use environment::Environment;
 pub use error::Error;
 pub use furnish::STAND_IN;
@@ -31,7 +34,7 @@ use nix::sys::stat::fstat;
 
 use crate::binary::{Coverage, Digest};
 use crate::host::{Caller, Resolved};
-use crate::plan::{Kind, Limits, Plan};
+use crate::plan::{Cgroup, Kind, Limits, Plan};
 use crate::policy::syscalls::{self, Arch, Conditions, Table};
 use crate::policy::{Policy, format};
 use crate::{egress, launcher, sys};
@@ -57,6 +60,7 @@ pub struct Request {
     pub review: Option<u8>,
     /// Do not refuse what is unwise, or what this host cannot hold.
     pub lenient: bool,
+    pub isolation: Isolation,
 }
 
 /// A Plan, and what else was learned in making it.
@@ -76,7 +80,7 @@ pub struct Prepared {
 pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Prepared, Error> {
     let landlock_abi = request.review.map_or_else(launcher::usable_abi, Ok)?;
     if !request.lenient {
-        check_host(caller, policy, landlock_abi)?;
+        check_host(policy, landlock_abi)?;
     }
     request.keep_fds.iter().try_for_each(|&fd| check_kept(fd))?;
 
@@ -130,7 +134,12 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     if filter.len() > libc::BPF_MAXINSNS as usize {
         return Err(Error::LongFilter(filter.len()));
     }
-    let plan = Plan {
+    let cgroup = if request.lenient {
+        None
+    } else {
+        cgroup::plan(caller, policy, request.isolation, &tree)?
+    };
+    let mut plan = Plan {
         nodes: tree.nodes(),
         held: tree.held_directories(),
         program: command.program.path,
@@ -143,8 +152,15 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         shared: None,
         landlock_abi,
         filter,
-        limits: limits(policy),
+        limits: limits(policy, cgroup.as_ref()),
+        cgroup,
+        alone: None,
     };
+    if request.isolation == Isolation::Landlock && !request.lenient {
+        // A review reads the tree as the policy has it.
+        let mut copy = request.review.map(|_| plan.clone());
+        alone::adapt(caller, policy, &tree, copy.as_mut().unwrap_or(&mut plan))?;
+    }
     Ok(Prepared {
         plan,
         tree,
@@ -170,7 +186,7 @@ pub fn unconfined(
 }
 
 /// Refuses a policy that this host cannot hold, or under which nothing could run.
-fn check_host(caller: &Caller, policy: &Policy, abi: u8) -> Result<(), Error> {
+fn check_host(policy: &Policy, abi: u8) -> Result<(), Error> {
     if let Some(least) = policy.landlock_abi.as_ref().filter(|least| least.value > abi) {
         return Err(Error::OldLandlock {
             origin: least.origin.clone(),
@@ -182,9 +198,7 @@ fn check_host(caller: &Caller, policy: &Policy, abi: u8) -> Result<(), Error> {
     if let Some(rule) = policy.connect.first().filter(|_| abi < SOCKET_ABI && !opted_in) {
         return Err(Error::SocketsNotHeld { origin: rule.origin.clone(), abi });
     }
-    if policy.limits.max_processes.is_some() && caller.is_real_root() {
-        return Err(Error::RootProcessLimit);
-    }
+
     match ["execve", "exit_group"].into_iter().find(|call| !policy.syscalls.allows(call)) {
         Some(call) => Err(Error::CannotStart(call)),
         None => Ok(()),
@@ -213,7 +227,7 @@ fn check_kept(fd: RawFd) -> Result<(), Error> {
     Ok(())
 }
 
-fn limits(policy: &Policy) -> Limits {
+fn limits(policy: &Policy, cgroup: Option<&Cgroup>) -> Limits {
     let limits = policy.limits;
     Limits {
         timeout: limits.timeout_s.map(|seconds| Duration::from_secs_f64(seconds.0)),
@@ -222,7 +236,10 @@ fn limits(policy: &Policy) -> Limits {
         cpu_seconds: limits.cpu_time_s.map(u64::from),
         file_bytes: limits.max_file_bytes,
         open_files: limits.max_open_files.map(u64::from),
-        processes: limits.max_processes.map(u64::from),
+        processes: limits
+            .max_processes
+            .map(u64::from)
+            .filter(|_| cgroup.is_none_or(|cgroup| cgroup.processes.is_none())),
         // The kernel rounds the size up, and takes one that wraps round to zero for no limit.
         private_bytes: limits
             .max_private_bytes

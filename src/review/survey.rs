@@ -13,13 +13,14 @@ use crate::policy::address::Pattern;
 use crate::policy::format::Limits;
 use crate::policy::route::Route;
 use crate::policy::{self, Composer, Origin, PathRule, Policy, Rule, Variable};
-use crate::resolve::{self, Error, Prepared, Request};
+use crate::resolve::{self, Error, Isolation, Prepared, Request};
 
 #[derive(Default, Clone)]
 pub struct Options {
     /// In place of this host's.
     pub landlock_abi: Option<u8>,
     pub command: Option<PathBuf>,
+    pub isolation: Isolation,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,6 +42,7 @@ pub struct Survey<'a> {
     /// Paths that a run needs, and this host lacks.
     pub absent: Vec<&'a PathRule>,
     pub has_landlock: bool,
+    pub isolation: Isolation,
     nodes: HashMap<OsString, usize>,
     /// By where their paths lead.
     rules: HashMap<OsString, Vec<(Key, &'a PathRule)>>,
@@ -86,7 +88,13 @@ impl<'a> Survey<'a> {
             resolve::prepare(
                 caller,
                 policy,
-                Request { command, review: Some(abi), lenient, ..Request::default() },
+                Request {
+                    command,
+                    review: Some(abi),
+                    lenient,
+                    isolation: options.isolation,
+                    ..Request::default()
+                },
             )
         };
         let (prepared, refusal) = match prepare(false) {
@@ -115,6 +123,7 @@ impl<'a> Survey<'a> {
             refusal,
             absent: Vec::new(),
             has_landlock,
+            isolation: options.isolation,
             nodes,
             rules,
             hosts,

@@ -71,7 +71,7 @@ codes! {
         EmptyResponse = "empty_response", BadResponse = "bad_response",
         ModelRefused = "model_refused", NoModelCall = "no_model_call", CliFailed = "cli_failed",
         StartFailed = "start_failed", Timeout = "timeout", Cancelled = "cancelled",
-        Crashed = "crashed", TurnLimit = "turn_limit", RequestLimit = "request_limit",
+        Crashed = "crashed", OutOfMemory = "out_of_memory", TurnLimit = "turn_limit", RequestLimit = "request_limit",
         TokenLimit = "token_limit", WorkspaceFailed = "workspace_failed",
         VerifyFailed = "verify_failed", ApplyFailed = "apply_failed";
     OutputLimit: OutputLimit = "output_limit";

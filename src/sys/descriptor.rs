@@ -19,7 +19,7 @@ const F_SETSIG: c_int = 10;
 
 /// Closes all but `keep`. Only for init, which never uses or drops what its parent owned.
 pub fn close_all_except(mut keep: Vec<RawFd>) -> nix::Result<()> {
-    assert_eq!(std::process::id(), 1);
+    assert!(super::process::is_init());
     keep.sort_unstable();
     let mut first = 0;
     for end in keep.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {

@@ -3,6 +3,7 @@
 
 mod descriptor;
 mod mount;
+mod notify;
 mod privilege;
 pub mod probe;
 mod process;
@@ -10,6 +11,7 @@ mod trace;
 
 pub use descriptor::*;
 pub use mount::*;
+pub use notify::*;
 pub use privilege::*;
 pub use process::*;
 pub use trace::*;

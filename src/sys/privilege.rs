@@ -41,10 +41,22 @@ pub fn enforce_landlock(ruleset: impl AsFd) -> nix::Result<()> {
     check(unsafe { syscall(libc::SYS_landlock_restrict_self, fd, 0) }).map(drop)
 }
 
+/// Adds a rule to a finished ruleset.
+pub fn grant_reading(ruleset: impl AsFd, directory: impl AsFd) -> nix::Result<()> {
+    const READ_FILE_AND_DIRECTORY: u64 = 0b1100;
+    let rule = [READ_FILE_AND_DIRECTORY, directory.as_fd().as_raw_fd() as u64];
+    // SAFETY: on a little-endian machine, `rule` starts with a `landlock_path_beneath_attr`.
+    check(unsafe { syscall(libc::SYS_landlock_add_rule, ruleset.as_fd().as_raw_fd(), 1, &rule, 0) })
+        .map(drop)
+}
+
 pub fn install_filter(filter: &[Instruction]) -> nix::Result<()> {
+    load_filter(filter, 0).map(drop)
+}
+
+pub(super) fn load_filter(filter: &[Instruction], flags: libc::c_ulong) -> nix::Result<i64> {
     let len = filter.len().try_into().map_err(|_| Errno::E2BIG)?;
     let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
     // SAFETY: `Instruction` has the layout of `sock_filter`, and the kernel only reads `len` of them.
-    check(unsafe { syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) })
-        .map(drop)
+    check(unsafe { syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
 }

@@ -5,6 +5,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitStatus};
 use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::{c_char, c_int, c_void, syscall};
 use nix::errno::Errno;
@@ -14,6 +15,13 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::unistd::Pid;
 
 use super::check;
+
+static IS_FORK: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process never returns to the code that made what it has inherited.
+pub(super) fn is_init() -> bool {
+    IS_FORK.load(Relaxed) || std::process::id() == 1
+}
 
 /// Forks into new namespaces and runs `child` there. EBUSY if this process has other threads, since
 /// the child would inherit their work half done.
@@ -26,6 +34,7 @@ pub fn fork_into(namespaces: CloneFlags, child: impl FnOnce()) -> nix::Result<Pi
     match check(unsafe { syscall(libc::SYS_clone, flags as u64, 0usize, 0usize, 0usize, 0usize) })?
     {
         0 => {
+            IS_FORK.store(true, Relaxed);
             let failed = catch_unwind(AssertUnwindSafe(child)).is_err();
             // SAFETY: ends the process, and runs none of the parent's exit handlers.
             unsafe { libc::_exit(failed.into()) }
@@ -146,7 +155,7 @@ pub fn wipe_environment() {
     unsafe extern "C" {
         static mut environ: *mut *mut c_char;
     }
-    assert_eq!(std::process::id(), 1);
+    assert!(is_init());
     // SAFETY: `environ` is a null-ended array of writable C strings, to which `std` keeps no reference.
     unsafe {
         let mut entry = environ;

@@ -84,7 +84,7 @@ fn doctor_passes_here_and_fails_each_layer_that_is_taken_away() {
     let healthy: serde_json::Value =
         serde_json::from_str(&w.cli("doctor --json").run().ok()).unwrap();
     assert!(
-        healthy["ok"] == true && healthy["checks"].as_array().unwrap().len() == 13,
+        healthy["ok"] == true && healthy["checks"].as_array().unwrap().len() == 16,
         "{healthy}"
     );
     for (call, name) in [

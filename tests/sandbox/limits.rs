@@ -34,12 +34,16 @@ fn open_files_are_limited_for_good() {
 }
 
 #[test]
-fn the_process_limit_is_exact_or_for_root_refused() {
+fn the_process_limit_is_exact_or_for_root_needs_a_cgroup() {
     let w = World::new();
     let code =
         "import subprocess; children = [subprocess.Popen(['sleep', '60']) for _ in range(4)]";
     if is_root() {
-        w.python("--max-processes 5", code).refused(&["process limit", "root"]);
+        w.python("--max-processes 5 --cgroup .", code).refused(&[
+            "process limit",
+            "root",
+            "no cgroup",
+        ]);
     } else {
         w.python("--max-processes 4", code).denied("temporarily unavailable");
         w.python("--max-processes 5", code).ok();

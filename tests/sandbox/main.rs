@@ -3,9 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alone;
 mod backend;
 mod denies;
 mod explain;
+mod faults;
 mod files;
 mod git;
 mod hosts;

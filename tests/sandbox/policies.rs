@@ -162,7 +162,8 @@ fn every_shipped_policy_runs_and_gives_a_reason_for_each_entry() {
     let w = World::new();
     for (name, text) in BUILT_IN {
         assert!(has_reasons("", &serde_json::from_str(text).unwrap()), "{name}");
-        w.exec(&format!("--policy {name}"), &["true"]).run().ok();
+        let mut command = w.exec(&format!("--policy {name}"), &["true"]);
+        command.env("ANTHROPIC_API_KEY", "sk-made-up").run().ok();
     }
 }
 

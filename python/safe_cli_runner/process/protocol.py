@@ -51,6 +51,10 @@ class Options(TypedDict, total=False):
     max_open_files: int
     max_processes: int
     max_private: int
+    max_memory: int
+    max_cpus: float
+    cgroup: StrPath
+    isolation: str
     repo: StrPath
     patch: StrPath
     apply: bool

@@ -16,6 +16,7 @@ use crate::headless::Lines;
 use crate::host::{self, Caller};
 use crate::policy::syscalls::{self, Arch, Table};
 use crate::policy::{BUILT_IN, Policy};
+use crate::resolve::Isolation;
 use crate::review::explain::Explanation;
 use crate::review::lint::{self, CHECKS, Severity};
 use crate::review::why::Verb;
@@ -63,6 +64,8 @@ enum Which {
         /// Write one page that needs no other file; to standard output if no file is named
         #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-", conflicts_with = "json")]
         html: Option<PathBuf>,
+        #[arg(long, value_enum, default_value_t)]
+        isolation: Isolation,
     },
     /// Say whether one thing is allowed, and by which rule
     Why {
@@ -158,9 +161,9 @@ impl Tool {
             Which::Show { policy } => {
                 write(Path::new("-"), show::compose(&load(&policy)?)?.text(!json).as_bytes())
             }
-            Which::Explain { subject, html } => {
+            Which::Explain { subject, html, isolation } => {
                 let explanation = Explanation::new(
-                    &subject.survey(caller, &load(&subject.policy)?)?,
+                    &subject.survey(caller, &load(&subject.policy)?, isolation)?,
                     &subject.policy,
                 )?;
                 match html {
@@ -170,7 +173,7 @@ impl Tool {
             }
             Which::Why { subject, verb, object, args } => {
                 let policy = load(&subject.policy)?;
-                let survey = subject.survey(caller, &policy)?;
+                let survey = subject.survey(caller, &policy, Isolation::Full)?;
                 let mut answer = survey.why(verb, &object, &args)?;
                 answer.notes.extend(
                     survey.refusal.map(|refusal| format!("a run is refused here: {refusal}")),
@@ -178,7 +181,11 @@ impl Tool {
                 print(json, &answer, || words::answer(&answer), answer.allowed)
             }
             Which::Lint { subject, sarif, ignore, fail_on } => {
-                let mut findings = lint::lint(&subject.survey(caller, &load(&subject.policy)?)?);
+                let mut findings = lint::lint(&subject.survey(
+                    caller,
+                    &load(&subject.policy)?,
+                    Isolation::Full,
+                )?);
                 findings.retain(|finding| !ignore.iter().any(|id| id == finding.id));
                 let passes = findings.iter().all(|finding| finding.severity > fail_on);
                 let text = || {
@@ -211,7 +218,7 @@ impl Tool {
                 let (policy, arch) = (load(&subject.policy)?, arch.unwrap_or(Arch::NATIVE));
                 let filter = syscalls::compile(&Table::new(
                     &policy.syscalls,
-                    subject.survey(caller, &policy)?.prepared.conditions,
+                    subject.survey(caller, &policy, Isolation::Full)?.prepared.conditions,
                     arch,
                 ));
                 let lines = disassemble::lines(&filter, arch);
@@ -240,11 +247,16 @@ impl Tool {
 }
 
 impl Subject {
-    fn survey<'a>(&self, caller: &'a Caller, policy: &'a Policy) -> Result<Survey<'a>, Failure> {
+    fn survey<'a>(
+        &self,
+        caller: &'a Caller,
+        policy: &'a Policy,
+        isolation: Isolation,
+    ) -> Result<Survey<'a>, Failure> {
         Ok(Survey::new(
             caller,
             policy,
-            &Options { landlock_abi: self.landlock_abi, command: self.command.clone() },
+            &Options { landlock_abi: self.landlock_abi, command: self.command.clone(), isolation },
         )?)
     }
 }

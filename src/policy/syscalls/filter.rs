@@ -82,6 +82,7 @@ impl Program {
     fn verdict(&mut self, verdict: Verdict) -> Label {
         self.result(match verdict {
             Verdict::Allow => libc::SECCOMP_RET_ALLOW,
+            Verdict::Ask => libc::SECCOMP_RET_USER_NOTIF,
             Verdict::Refuse(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
         })
     }

@@ -1,5 +1,6 @@
 //! From the system calls that a policy names to a seccomp filter.
 
+pub mod alone;
 mod filter;
 pub mod groups;
 pub(super) mod oci;

@@ -42,6 +42,8 @@ pub struct Conditions {
 pub enum Verdict {
     Allow,
     Refuse(Errno),
+    /// Init answers. No policy gives this.
+    Ask,
 }
 
 /// The first case whose tests all pass decides.
@@ -130,7 +132,7 @@ impl Decision {
             };
             match ours.verdict {
                 Verdict::Allow => cases.extend(other.cases.iter().chain([&last(&other)]).map(both)),
-                Verdict::Refuse(_) => cases.push(ours.clone()),
+                _ => cases.push(ours.clone()),
             }
         }
         Self { cases, ..self }.trimmed()
@@ -222,18 +224,18 @@ fn decide(name: &str, selection: &Selection, conditions: Conditions) -> Decision
     Decision { cases, otherwise: Verdict::Allow }
 }
 
-fn always(verdict: Verdict) -> Decision {
+pub(super) fn always(verdict: Verdict) -> Decision {
     Decision { cases: Vec::new(), otherwise: verdict }
 }
 
-fn is(argument: u8, value: i32) -> Test {
+pub(super) fn is(argument: u8, value: i32) -> Test {
     Test { argument, mask: u32::MAX, value: value as u32, equal: true }
 }
 
-fn is_not(argument: u8, value: i32) -> Test {
+pub(super) fn is_not(argument: u8, value: i32) -> Test {
     Test { equal: false, ..is(argument, value) }
 }
 
-fn has_any(argument: u8, bits: i32) -> Test {
+pub(super) fn has_any(argument: u8, bits: i32) -> Test {
     Test { mask: bits as u32, ..is_not(argument, 0) }
 }

@@ -68,6 +68,7 @@ pub fn compare(
     let options = |policy: &Policy| Options {
         landlock_abi: Some(SOCKET_ABI),
         command: named.clone().filter(|_| policy.command.is_none()),
+        ..Options::default()
     };
     let [old, new] = [
         Survey::new(caller, &policies[0], &options(&policies[0]))?,

@@ -16,7 +16,8 @@ use crate::doctor;
 use crate::plan::{Execute, Kind};
 use crate::policy::syscalls::groups::UNIX_SOCKET;
 use crate::policy::{self, Variable};
-use crate::resolve::SOCKET_ABI;
+use crate::resolve::alone::{LACKING, NOT_HELD};
+use crate::resolve::{Isolation, SOCKET_ABI};
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -262,7 +263,15 @@ impl Explanation {
             )
         });
         for (name, instead) in doctor::landlock_lacks(survey.abi()) {
-            self.add(UNENFORCED, format!("Landlock's {name}"), Source::ours(instead));
+            self.add(
+                UNENFORCED,
+                format!("Landlock's {name}"),
+                Source::ours(if survey.isolation == Isolation::Full {
+                    instead
+                } else {
+                    "a second seccomp filter holds it"
+                }),
+            );
         }
         if let Some(rule) = survey
             .policy
@@ -285,6 +294,14 @@ impl Explanation {
                 Source::ours("a mask covers one name; keep secrets out of grants"),
             );
         }
-        self.add(UNENFORCED, "a limit on memory", Source::default());
+        if survey.policy.limits.max_memory_bytes.is_none() {
+            self.add(UNENFORCED, "a limit on memory", Source::default());
+        }
+        if survey.isolation == Isolation::Landlock {
+            NOT_HELD
+                .iter()
+                .for_each(|gap| self.add(UNENFORCED, gap, Source::ours("--isolation landlock")));
+            self.add(IDLE, format!("what gives {LACKING}"), Source::ours("--isolation landlock"));
+        }
     }
 }

@@ -64,7 +64,7 @@ pub fn write_up(
 ) -> Result<(Part, Vec<String>), Error> {
     // The run has changed the host, so it is looked at anew.
     let caller = &Caller::current();
-    let options = Options { landlock_abi: None, command: Some(command.into()) };
+    let options = Options { command: Some(command.into()), ..Options::default() };
     let mut draft = super::load(caller, "default".as_ref())?;
     let programs: Vec<_> = {
         let plain = Survey::new(caller, &draft, &options)?;

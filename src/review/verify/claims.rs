@@ -383,7 +383,7 @@ impl<'a> Claims<'a> {
                         self.add("syscalls", format!("can call {text}"), probe, "allowed")
                     }
                     // The probe could not tell that from being allowed.
-                    Verdict::Refuse(Errno::ENOSYS) => unclear += 1,
+                    Verdict::Refuse(Errno::ENOSYS) | Verdict::Ask => unclear += 1,
                     Verdict::Refuse(errno) => self.add(
                         "syscalls",
                         format!("cannot call {text}"),

@@ -115,7 +115,7 @@ pub fn verify(caller: &Caller, name: &Path, mut policy: Policy) -> Result<Verifi
     }));
     let own = env::current_exe().map_err(failed)?;
     let survey =
-        Survey::new(caller, &policy, &Options { landlock_abi: None, command: Some(own.clone()) })
+        Survey::new(caller, &policy, &Options { command: Some(own.clone()), ..Options::default() })
             .map_err(|error| error.to_string())?;
     let Claims { list, variables, skipped, .. } =
         Claims::of(&survey, &props).map_err(|error| error.to_string())?;

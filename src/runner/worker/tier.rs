@@ -109,7 +109,9 @@ impl Tier {
             }
             resolve::Error::Binary(error) => error.into(),
             resolve::Error::Launcher(error) => error.into(),
-            resolve::Error::OldLandlock { .. } => Code::SandboxRequired.because(error),
+            resolve::Error::OldLandlock { .. } | resolve::Error::NoCgroup { .. } => {
+                Code::SandboxRequired.because(error)
+            }
             resolve::Error::WorkingDirectory(_) => {
                 Code::InvalidConfig.because("the adapter's policy must extend \"model-call\"")
             }
@@ -184,6 +186,10 @@ fn status_of(ending: Ending) -> Result<ExitStatus, Error> {
         Ending::Finished(status) => Ok(status),
         Ending::Timeout => {
             Err(Code::Timeout.because("the policy's \"timeout_s\" passed; raise it"))
+        }
+        Ending::OutOfMemory => {
+            Err(Code::OutOfMemory
+                .because("the policy's \"max_memory_bytes\" was reached; raise it"))
         }
         Ending::OutputLimit { cap, .. } => Err(Code::OutputLimit
             .because(format!("the CLI passed the policy's cap of {cap} bytes; raise it"))),

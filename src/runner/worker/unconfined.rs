@@ -13,11 +13,11 @@ use std::process::{Command, ExitStatus};
 use nix::sys::prctl;
 use nix::sys::signal::Signal::{self, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use nix::sys::signal::{SigSet, kill};
-use nix::unistd::{Pid, getpid};
+use nix::unistd::getpid;
 use tempfile::TempDir;
 
 use super::login::Login;
-use crate::launcher::Server;
+use crate::launcher::{Server, family};
 use crate::resolve::Environment;
 use crate::runner::channel::{Job, Secret};
 use crate::runner::{Code, Error};
@@ -104,24 +104,9 @@ impl Unconfined {
             && SigSet::from_iter(AWAITED).wait()? == SIGCHLD
         {}
         let status = child.kill().and_then(|()| child.wait());
-        kill_orphans();
+        family::kill_all(|_| true);
         // The home goes with `self`.
         login.map(Login::save);
         served.and(status)
-    }
-}
-
-/// A child keeps its pid until we reap it, so no other process can be hit.
-fn kill_orphans() {
-    let list = format!("/proc/self/task/{}/children", getpid());
-    loop {
-        let children = fs::read_to_string(&list).unwrap_or_default();
-        let children: Vec<_> =
-            children.split_whitespace().filter_map(|pid| pid.parse().ok()).collect();
-        if children.is_empty() {
-            return;
-        }
-        children.iter().for_each(|&pid| _ = kill(Pid::from_raw(pid), Signal::SIGKILL));
-        children.iter().for_each(|&pid| _ = sys::wait(pid, 0));
     }
 }

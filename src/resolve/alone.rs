@@ -1,0 +1,182 @@
+//! Turns a Plan into one for `--isolation landlock`, or refuses a policy that needs mounts.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use super::{Error, STAND_IN, Tree};
+use crate::host::Caller;
+use crate::plan::{Alone, Kind, Node, Plan};
+use crate::policy::Policy;
+use crate::policy::syscalls::{self, Arch, groups};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Isolation {
+    /// Namespaces, Landlock and seccomp
+    #[default]
+    Full,
+    /// Landlock and seccomp alone, for a host with no user namespaces
+    Landlock,
+}
+
+/// What full isolation holds and this does not.
+pub const NOT_HELD: [&str; 4] = [
+    "any path's existence, size, owner and link target can be seen, and so can changes in any directory",
+    "the host's name, users, groups and hosts file can be read, and the first process's /proc shows its mounts and sockets",
+    "the private home and TMPDIR are on the host's disk, with no limit on their size",
+    "if both safe-cli processes are killed at once, the command lives on, still confined",
+];
+/// What the command does without.
+pub const LACKING: &str = "/tmp, /dev/shm, a loopback, listening, UDP, named sockets, System V IPC, new terminals, extended attributes, and /proc/self in later processes";
+
+/// In place of files that the sandbox would have its own of.
+const OF_THE_HOST: [&str; 13] = [
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/hosts",
+    "/proc/cpuinfo",
+    "/proc/filesystems",
+    "/proc/loadavg",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/uptime",
+    "/proc/version",
+    "/proc/sys/vm",
+    "/proc/sys/kernel/osrelease",
+    "/proc/sys/kernel/ngroups_max",
+];
+const OWN: &str = "/.safe-cli";
+
+pub(super) fn adapt(
+    caller: &Caller,
+    policy: &Policy,
+    tree: &Tree,
+    plan: &mut Plan,
+) -> Result<(), Error> {
+    let home = caller.resolve(&caller.home).map_or(caller.home.clone(), |home| home.path);
+    check(policy, tree, plan, &home)?;
+    let mut random = [0; 12];
+    getrandom::fill(&mut random).expect("the kernel has random bytes");
+    let temporary =
+        caller.existing(&std::env::temp_dir()).map_or("/tmp".into(), |found| found.path);
+    let scratch = temporary.join(format!("safe-cli-{}", hex::encode(random)));
+
+    let is_private = |path: &Path| matches!(tree.exactly(path), Some(Kind::Private { .. }));
+    let has_home = is_private(&home);
+    let moves = [(Path::new(OWN), "own"), (&*home, "home")];
+    let moved = |path: &Path| {
+        let mut moves = moves.iter().take(1 + usize::from(has_home));
+        moves.find_map(|(from, to)| {
+            Some(scratch.join(to).iter().chain(path.strip_prefix(from).ok()?).collect::<PathBuf>())
+        })
+    };
+    let renamed = |text: &[u8]| {
+        replace(text, format!("{OWN}/").as_bytes(), scratch.join("own/").as_os_str().as_bytes())
+    };
+    let node = |path: PathBuf, kind| Node { path, kind, create: true, source: None };
+
+    let mut nodes = vec![
+        node(scratch.clone(), Kind::Private { execute: true }),
+        node(scratch.join("tmp"), Kind::Directory),
+    ];
+    for old in std::mem::take(&mut plan.nodes) {
+        // What is granted in the home is found there too, by a link.
+        let kind = match &old.kind {
+            _ if !old.create => None,
+            Kind::Host(_) => Some(Kind::Link(old.path.clone())),
+            Kind::File(text) => Some(Kind::File(renamed(text))),
+            Kind::Link(target) => Some(Kind::Link(old.path.with_file_name(target))),
+            _ => Some(Kind::Directory),
+        };
+        nodes.extend(moved(&old.path).zip(kind).map(|(path, kind)| node(path, kind)));
+        nodes.extend(matches!(old.kind, Kind::Host(_)).then_some(old));
+    }
+    let mut extra = Tree::new(false);
+    let is_denied = |path: &Path| policy.deny.iter().any(|rule| path.starts_with(&rule.value.path));
+    OF_THE_HOST
+        .iter()
+        .map(Path::new)
+        .filter(|path| !is_denied(path))
+        .filter_map(|path| caller.existing(path))
+        .for_each(|found| extra.expose(&found));
+    nodes.extend(extra.nodes().into_iter().filter(|node| matches!(node.kind, Kind::Host(_))));
+    plan.nodes = nodes;
+
+    for (name, value) in &mut plan.env {
+        let is_home = has_home && name == "HOME" && *value == caller.home;
+        *value = if is_home {
+            scratch.join("home").into()
+        } else {
+            OsString::from_vec(renamed(value.as_bytes()))
+        };
+    }
+    if is_private(Path::new("/tmp")) {
+        plan.env.retain(|(name, _)| name != "TMPDIR");
+        plan.env.push(("TMPDIR".into(), scratch.join("tmp").into()));
+    }
+    // Git passes over a file that is absent, and stops at one that it may not read.
+    if Path::new("/etc/gitconfig").ancestors().all(|place| tree.host(place).is_none()) {
+        plan.env.retain(|(name, _)| name != "GIT_CONFIG_NOSYSTEM");
+        plan.env.push(("GIT_CONFIG_NOSYSTEM".into(), "1".into()));
+    }
+    if plan.cwd == Path::new(STAND_IN) {
+        plan.cwd = "/".into();
+    }
+    let filter = syscalls::compile(&syscalls::alone::table(plan.landlock_abi, Arch::NATIVE));
+    (plan.held, plan.alone) = (Vec::new(), Some(Alone { scratch: scratch.into(), filter }));
+    Ok(())
+}
+
+/// Landlock can only add to what is granted, and knows a socket or a program only as a file.
+fn check(policy: &Policy, tree: &Tree, plan: &Plan, home: &Path) -> Result<(), Error> {
+    let refuse = |what: String, instead| Err(Error::NeedsNamespaces { what, instead });
+    if policy.execute.is_some() {
+        return refuse("a limit on what is executed".into(), "set \"execute\" to \"granted\"");
+    } else if !policy.connect.is_empty() || policy.syscalls.grant_of(groups::UNIX_SOCKET).is_some()
+    {
+        return refuse("a named Unix socket".into(), "drop \"connect\" and @unix-sockets");
+    } else if policy.limits.max_private_bytes.is_some() {
+        return refuse("the size of a private directory".into(), "drop that limit");
+    }
+    for Node { path, kind, .. } in plan.nodes.iter().filter(|node| !node.path.starts_with("/proc"))
+    {
+        let (shown, granted) = (
+            path.display(),
+            path.ancestors()
+                .skip(1)
+                .filter_map(|above| tree.host(above))
+                .reduce(|one, other| if one.write { one } else { other }),
+        );
+        match (kind, granted) {
+            (Kind::Host(host), Some(above)) if above.write && !host.write => {
+                return refuse(
+                    format!("the read-only {shown} inside a writable grant"),
+                    "grant the directories beside it, or it too with --write",
+                );
+            }
+            (Kind::Host(_), _) => {}
+            (_, Some(_)) => {
+                return refuse(
+                    format!("hiding {shown} inside a grant"),
+                    "grant the paths beside it",
+                );
+            }
+            (Kind::Private { .. }, _)
+                if ![Path::new("/tmp"), Path::new("/dev/shm"), home].contains(&&**path) =>
+            {
+                return refuse(format!("a private {shown}"), "use TMPDIR");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn replace(mut text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+    let mut replaced = Vec::new();
+    while let Some(at) = memchr::memmem::find(text, old) {
+        replaced.extend([&text[..at], new].concat());
+        text = &text[at + old.len()..];
+    }
+    [&replaced, text].concat()
+}
