@@ -224,6 +224,7 @@ fn by_seccompiler(tests: &[Test], number: u32, arch: Arch) -> Vec<Instruction> {
 fn action(verdict: Verdict) -> u32 {
     match verdict {
         Verdict::Allow => ALLOW,
+        Verdict::Ask => libc::SECCOMP_RET_USER_NOTIF,
         Verdict::Refuse(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
     }
 }

@@ -39,7 +39,7 @@ impl<T: Into<OwnedFd>> From<T> for Stdio {
 #[derive(Debug, Clone, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// `exited`, `signaled`, `timeout`, `output_limit`, `output_error` or `refused`.
+    /// `exited`, `signaled`, `timeout`, `out_of_memory`, `output_limit`, `output_error` or `refused`.
     pub outcome: String,
     /// As `safe-cli exec` would exit.
     pub exit_code: u8,

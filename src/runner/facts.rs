@@ -21,8 +21,8 @@ pub enum Fact {
     Failed(Error),
     /// An agent's tool call, or its result.
     Step(Step),
-    /// The CLI says that the tool call of this id failed.
-    ToolFailed(String),
+    /// The CLI says whether the tool call of this id failed.
+    ToolEnded(String, bool),
     /// How many an agent has begun.
     Turns(u64),
     /// From the reply to an agent's request of this number.
@@ -32,6 +32,11 @@ pub enum Fact {
 /// Turns the events of one format into facts.
 pub trait Reader: Send + Sync {
     fn read(&mut self, event: &Value, facts: &mut Facts);
+
+    /// Whether it has a `ToolEnded` for a failure that the wire does not show.
+    fn tells_of_tools(&self) -> bool {
+        false
+    }
 
     /// A line of a CLI's standard error.
     fn read_log(&mut self, _: &str, _: &mut Facts) {}

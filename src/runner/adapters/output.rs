@@ -199,6 +199,10 @@ struct OpenCode {
 }
 
 impl Reader for OpenCode {
+    fn tells_of_tools(&self) -> bool {
+        true
+    }
+
     fn read(&mut self, line: &Value, facts: &mut Facts) {
         let part = &line["part"];
         match word(&line["type"]) {
@@ -211,7 +215,7 @@ impl Reader for OpenCode {
                 let failed = state["status"] == "error"
                     || part["tool"] == "invalid"
                     || state["metadata"]["exit"].as_i64().is_some_and(|status| status != 0);
-                facts.0.extend(failed.then(|| Fact::ToolFailed(word(&part["callID"]).into())));
+                facts.0.push(Fact::ToolEnded(word(&part["callID"]).into(), failed));
                 facts.failed(Code::ToolUse);
             }
             "step_finish" => {

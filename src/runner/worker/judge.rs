@@ -125,7 +125,7 @@ impl<'a> Judge<'a> {
             Fact::Setback(error) => self.setback = Some(error),
             Fact::Failed(error) => self.fail(error),
             Fact::Step(step) => self.timeline.add(step),
-            Fact::ToolFailed(id) => _ = self.timeline.failed_by_cli.insert(id),
+            Fact::ToolEnded(id, failed) => _ = self.timeline.failed_by_cli.insert(id, failed),
             Fact::Turns(count) => self.timeline.work.turns = count,
             Fact::InTurn(number, fact) => match *fact {
                 Fact::Model(_) => self.hear(*fact),
@@ -170,7 +170,7 @@ impl<'a> Judge<'a> {
     fn hear_cli(&mut self, fact: Fact) {
         match fact {
             _ if self.by_output => self.hear(fact),
-            Fact::Cost(_) | Fact::ToolFailed(_) => self.hear(fact),
+            Fact::Cost(_) | Fact::ToolEnded(..) => self.hear(fact),
             _ if self.job.agent.is_some() => {}
             Fact::Failed(error) if error.kind() == ErrorKind::LockdownViolation => self.fail(error),
             // The broker knows better what the vendor did.
@@ -190,15 +190,20 @@ impl<'a> Judge<'a> {
     }
 
     /// After each batch of facts, so that text which came with a violation is never told.
-    pub fn tell(&mut self, unsent: &mut Vec<u8>) {
+    pub fn tell(&mut self, unsent: &mut Vec<u8>, is_last: bool) {
         for part in self.untold.drain(..).filter(|_| self.failure.is_none()) {
             Report::Delta(self.answer.text[part].into()).write_to(unsent);
         }
+        let patient = !is_last && self.reader.as_ref().is_some_and(|cli| cli.tells_of_tools());
         self.timeline
-            .untold
-            .drain(..)
+            .take_untold(patient)
             .filter(|_| self.job.deltas)
             .for_each(|report| report.write_to(unsent));
+    }
+
+    /// Whether there will be more to tell, even if nothing more is heard.
+    pub fn is_holding(&self) -> bool {
+        self.timeline.is_holding()
     }
 
     pub fn work(&self) -> Work {

@@ -1,10 +1,14 @@
 //! Puts an agent's turns, of which several may be under way at once, into one order.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use crate::runner::channel::Report;
 use crate::runner::facts::Fact;
 use crate::runner::{Error, Step, Work};
+
+/// How long a result waits for the CLI's word on it, which never comes for a subagent's.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Timeline {
@@ -17,11 +21,13 @@ pub struct Timeline {
     pub answer: Option<(usize, String, bool)>,
     /// Its deltas are out, and no `Message` has closed them.
     is_open: bool,
-    pub untold: Vec<Report>,
+    untold: Vec<Report>,
+    /// Since when the first of those has waited for the CLI.
+    held: Option<Instant>,
     pub work: Work,
     /// The failed calls, by the wire and by the CLI, whose ids may be its own.
     failed: u64,
-    pub failed_by_cli: BTreeSet<String>,
+    pub failed_by_cli: BTreeMap<String, bool>,
 }
 
 #[derive(Default)]
@@ -104,21 +110,38 @@ impl Timeline {
         }
     }
 
-    pub fn add(&mut self, mut step: Step) {
-        if let Step::ToolResult { id, is_error, .. } = &mut step {
-            *is_error |= self.failed_by_cli.contains(id);
+    /// What can go out. A result that is `patient` waits for the CLI, whose output can lag.
+    pub fn take_untold(&mut self, patient: bool) -> impl Iterator<Item = Report> {
+        let is_held = |report: &mut Report| {
+            let Report::Step(Step::ToolResult { id, is_error, .. }) = report else { return false };
+            let said = self.failed_by_cli.get(id);
+            let since = *self.held.get_or_insert_with(Instant::now);
+            if patient && said.is_none() && !*is_error && since.elapsed() < PATIENCE {
+                return true;
+            }
+            *is_error |= said == Some(&true);
             self.failed += u64::from(*is_error);
-        }
+            self.held.take_if(|_| said.is_some());
+            false
+        };
+        let ready = self.untold.iter_mut().position(is_held);
+        self.held.take_if(|_| ready.is_none());
+        self.untold.drain(..ready.unwrap_or(self.untold.len()))
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.held.is_some()
+    }
+
+    pub fn add(&mut self, step: Step) {
         self.close();
         self.answer = None;
         self.tell(step);
     }
 
     pub fn summary(&self) -> Work {
-        Work {
-            failed_tool_calls: self.failed.max(self.failed_by_cli.len() as u64),
-            ..self.work.clone()
-        }
+        let by_cli = self.failed_by_cli.values().filter(|&&failed| failed).count();
+        Work { failed_tool_calls: self.failed.max(by_cli as u64), ..self.work.clone() }
     }
 }
 
@@ -151,6 +174,16 @@ mod tests {
             _ => "call".into(),
         });
         (timeline.answer.map(|(_, text, _)| text), told.collect())
+    }
+
+    #[test]
+    fn a_result_waits_for_a_cli_that_speaks_late() {
+        let mut timeline = Timeline::default();
+        timeline.add(Step::ToolResult { id: "1".into(), is_error: false, output: String::new() });
+        assert_eq!(timeline.take_untold(true).count(), 0);
+        timeline.failed_by_cli.insert("1".into(), true);
+        let told = timeline.take_untold(true).next();
+        assert!(matches!(told, Some(Report::Step(Step::ToolResult { is_error: true, .. }))));
     }
 
     #[test]

@@ -19,8 +19,8 @@ use crate::runner::facts::Fact;
 const EXPLAINING: Duration = Duration::from_millis(1200);
 /// How long a CLI that may be refreshing is spared, since the old token may be spent already.
 const REFRESHING: Duration = Duration::from_millis(1500);
-/// How soon a refreshed login is saved, for the calls that wait for it.
-const LOGIN_TICK: Duration = Duration::from_millis(50);
+/// How soon a refreshed login is saved, for the calls that wait for it, and a held step is told.
+const TICK: Duration = Duration::from_millis(50);
 
 pub struct Watch<'a, 'job> {
     pub judge: &'a mut Judge<'job>,
@@ -62,8 +62,7 @@ impl Watch<'_, '_> {
         let (mut buffer, mut open) = (vec![0; 64 << 10], [true; 2]);
         let (mut killed, mut dead, mut heard, mut written) = (false, false, true, 0);
         let mut settled: Option<Instant> = None;
-        let (mut timer, mut tick) =
-            (std::pin::pin!(sleep_until(deadline.into())), interval(LOGIN_TICK));
+        let (mut timer, mut tick) = (std::pin::pin!(sleep_until(deadline.into())), interval(TICK));
 
         while !dead || settled.is_none() && open != [false; 2] {
             stdin.take_if(|_| input.is_empty());
@@ -79,7 +78,7 @@ impl Watch<'_, '_> {
                     Ok(length) => written += length,
                     Err(_) => heard = false,
                 },
-                _ = tick.tick(), if login.is_some() => drop(login.map(Login::save)),
+                _ = tick.tick(), if login.is_some() || judge.is_holding() => drop(login.map(Login::save)),
                 _ = &mut died, if !dead => dead = true,
             }
             let read = ready.map(|(index, stream)| (index, stream.try_read(&mut buffer)));
@@ -97,7 +96,7 @@ impl Watch<'_, '_> {
             if written == unsent.len() {
                 unsent.clear();
                 written = 0;
-                judge.tell(unsent);
+                judge.tell(unsent, false);
             }
             if judge.is_impatient() {
                 let sooner = timer.deadline().min((Instant::now() + EXPLAINING).into());
@@ -120,7 +119,7 @@ impl Watch<'_, '_> {
         // Dropping it would end our side of the channel.
         reports.forget();
         unsent.drain(..written);
-        judge.tell(unsent);
+        judge.tell(unsent, true);
         Ok(())
     }
 }
