@@ -8,6 +8,7 @@ use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::{Pid, getpid};
 
 use super::error::{Context, Error, Layer};
+use super::family;
 use crate::plan;
 
 const PREFIX: &str = "safe-cli-run-";
@@ -31,8 +32,9 @@ impl Cgroup {
         if wanted.is_own {
             let aside = base.join("safe-cli-supervisor");
             fs::create_dir_all(&aside).on(Layer::Cgroup, "creating", &aside)?;
-            [getpid(), init]
-                .iter()
+            let ours = family::children(getpid()).unwrap_or_default();
+            ours.iter()
+                .chain(&[getpid(), init])
                 .try_for_each(|pid| set(&aside, "cgroup.procs", &pid.to_string()))?;
         }
         wanted

@@ -50,8 +50,8 @@ pub(super) fn start(
         sys::reset_signal(libc::SIGPIPE);
         SigSet::empty().thread_set_mask().during(Layer::Process, "unblocking signals")?;
         cores.restore().during(Layer::Process, "restoring the CPU affinity")?;
-        set_limits(&plan.limits).during(Layer::Limits, "setting the resource limits")?;
         first().during(Layer::Seccomp, "installing the second seccomp filter")?;
+        set_limits(&plan.limits).during(Layer::Limits, "setting the resource limits")?;
         if !without_landlock {
             sys::enforce_landlock(ruleset)
                 .during(Layer::Landlock, "enforcing the Landlock rules")?;

@@ -34,7 +34,6 @@ pub use message::pass;
 use std::borrow::Cow;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
@@ -204,8 +203,7 @@ impl Sandbox {
         let mut clear = || {
             init = None;
             // Init has done both, unless it was killed.
-            let alone = plan.alone.as_ref().filter(|alone| Path::new(&alone.scratch).exists());
-            if let Some((alone, spared)) = alone.zip(spared.as_ref()) {
+            if let Some((alone, spared)) = plan.alone.as_ref().zip(spared.as_ref()) {
                 family::kill_all(|child| family::is_apart(child) && !spared.contains(&child));
                 workspace::remove(alone.scratch.as_ref());
             }
@@ -216,7 +214,8 @@ impl Sandbox {
         let mut outcome = outcome?;
         if let Some(cgroup) = cgroup {
             outcome.usage.processes_refused = cgroup.has_seen("pids.events", "max");
-            if cgroup.has_seen("memory.events", "oom_kill") {
+            // A kill alone could be the host's, for want of memory of its own.
+            if ["oom", "oom_kill"].iter().all(|event| cgroup.has_seen("memory.events", event)) {
                 outcome.ending = Ending::OutOfMemory;
             }
         }

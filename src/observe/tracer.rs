@@ -1,7 +1,7 @@
 //! Follows the sandbox's processes from the host with `ptrace`, which needs no privilege there:
 //! the user owns their namespace.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::IoSliceMut;
@@ -18,11 +18,12 @@ use nix::unistd::Pid;
 
 use super::calls::{self, Operand};
 use super::{Access, Observations};
-use crate::policy::syscalls::groups::{NEW_PROCESS, NEW_THREAD};
+use crate::policy::syscalls::groups::{NEW_PROCESS, NEW_THREAD, UNIX_SOCKET};
 use crate::policy::syscalls::{Table, Verdict};
 use crate::sys::{self, CallStop, Trace};
 
 const MAX_PATHS: usize = 100_000;
+const NO_SOCKET: (&str, Option<&str>) = ("socket", Some(UNIX_SOCKET));
 const PAGE: usize = 4096;
 const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD
     | libc::PTRACE_O_TRACEEXEC
@@ -43,6 +44,7 @@ impl Tracer {
                 init,
                 started: false,
                 entered: HashMap::new(),
+                socketless: HashSet::new(),
                 seen: Observations {
                     used: note_use.then(Default::default),
                     ..Observations::default()
@@ -51,6 +53,7 @@ impl Tracer {
             while let Ok(Some((pid, status))) = sys::wait(-1, libc::__WNOTHREAD) {
                 session.step(pid, status.into_raw());
             }
+            session.seen.calls.extend(session.socketless.iter().map(|_| NO_SOCKET));
             session.seen
         });
         let thread = thread.map_err(|_| Errno::EAGAIN)?;
@@ -69,6 +72,9 @@ struct Session {
     /// The launcher's own calls, before the first exec, are not the command's.
     started: bool,
     entered: HashMap<Pid, Call>,
+    /// Refused a Unix socket. The C library tries nscd before it reads `nsswitch.conf`, and does not
+    /// miss it, so the next path tells whether that was a lack.
+    socketless: HashSet<Pid>,
     seen: Observations,
 }
 
@@ -137,9 +143,18 @@ impl Session {
         failure: Option<Errno>,
     ) {
         let seen = &mut self.seen;
+        if self.socketless.contains(&pid)
+            && let Some((next, _)) = paths_of(pid, name, &args).next()
+        {
+            self.socketless.remove(&pid);
+            seen.calls.extend((next != Path::new("/etc/nsswitch.conf")).then_some(NO_SOCKET));
+        }
         match (self.table.judge(number, &args), failure, &mut seen.used) {
             // The C library tries clone3 before every clone.
             ((Verdict::Refuse(ENOSYS), _), ..) if name == "clone3" => {}
+            ((Verdict::Refuse(_), Some(case)), ..) if (name, case.by) == NO_SOCKET => {
+                self.socketless.insert(pid);
+            }
             ((Verdict::Refuse(_), case), ..) => {
                 _ = seen.calls.insert((name, case.map_or(Some(name), |case| case.by)))
             }

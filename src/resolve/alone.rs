@@ -20,9 +20,10 @@ pub enum Isolation {
 }
 
 /// What full isolation holds and this does not.
-pub const NOT_HELD: [&str; 4] = [
+pub const NOT_HELD: [&str; 5] = [
     "any path's existence, size, owner and link target can be seen, and so can changes in any directory",
     "the host's name, users, groups and hosts file can be read, and the first process's /proc shows its mounts and sockets",
+    "a device file inside a granted directory can be opened",
     "the private home and TMPDIR are on the host's disk, with no limit on their size",
     "if both safe-cli processes are killed at once, the command lives on, still confined",
 ];
@@ -59,6 +60,12 @@ pub(super) fn adapt(
     getrandom::fill(&mut random).expect("the kernel has random bytes");
     let temporary =
         caller.existing(&std::env::temp_dir()).map_or("/tmp".into(), |found| found.path);
+    if temporary.ancestors().any(|above| tree.host(above).is_some()) {
+        return Err(Error::NeedsNamespaces {
+            what: format!("private directories in the granted {}", temporary.display()),
+            instead: "set TMPDIR to a directory that no sandbox is granted",
+        });
+    }
     let scratch = temporary.join(format!("safe-cli-{}", hex::encode(random)));
 
     let is_private = |path: &Path| matches!(tree.exactly(path), Some(Kind::Private { .. }));
@@ -92,7 +99,10 @@ pub(super) fn adapt(
         nodes.extend(matches!(old.kind, Kind::Host(_)).then_some(old));
     }
     let mut extra = Tree::new(false);
-    let is_denied = |path: &Path| policy.deny.iter().any(|rule| path.starts_with(&rule.value.path));
+    let is_denied = |path: &Path| {
+        let mut denied = policy.deny.iter().map(|rule| &rule.value.path);
+        denied.any(|denied| path.starts_with(denied) || denied.starts_with(path))
+    };
     OF_THE_HOST
         .iter()
         .map(Path::new)

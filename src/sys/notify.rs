@@ -14,8 +14,16 @@ const ADD_DESCRIPTOR: u32 = 0x4018_2103;
 
 /// Returns the descriptor on which the calls that it holds arrive.
 pub fn install_asking_filter(filter: &[Instruction]) -> nix::Result<OwnedFd> {
-    // SAFETY: with this flag, the call returns a new descriptor.
-    unsafe { adopt(super::privilege::load_filter(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?) }
+    let load = |flags| {
+        super::privilege::load_filter(filter, flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)
+    };
+    // From Linux 5.19, no signal interrupts a call that we have begun to make.
+    let listener = match load(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(nix::Error::EINVAL) => load(0),
+        loaded => loaded,
+    };
+    // SAFETY: with that flag, the call returns a new descriptor.
+    unsafe { adopt(listener?) }
 }
 
 pub struct Question<'a> {

@@ -93,6 +93,7 @@ fn modes_times_and_sizes_change_only_under_a_write_grant() {
             "os.fchmod(os.open(f, 0), 0o640)",
             "os.chmod('secret', 0o644, dir_fd=os.open('../outside', os.O_PATH))",
             "os.chmod('link', 0o664)",
+            "os.chmod('/dev/fd/%d' % os.open(f, 0), 0o664)",
             "os.utime(f, (1, 2))",
             "os.utime(os.open(f, 0))",
             "os.chown(f, os.getuid(), -1)",
@@ -109,6 +110,7 @@ fn modes_times_and_sizes_change_only_under_a_write_grant() {
             "os.open(f, os.O_TRUNC)",
             "os.open(f, 3)",
             "os.setxattr(f, 'user.a', b'')",
+            "os.listxattr(f)",
             "__import__('fcntl').ioctl(os.open(f, 0), 0x40086602, b'@' + bytes(7))",
         ] {
             alone
@@ -118,7 +120,7 @@ fn modes_times_and_sizes_change_only_under_a_write_grant() {
         assert_eq!(w.state("../outside"), before);
         assert_eq!(
             alone.python("--write . --write ../outside", &code).ok(),
-            ["done"; 8].join("\n")
+            ["done"; 9].join("\n")
         );
         assert_eq!(w.host("stat -c '%a %s' ../outside/secret").ok(), "664 3");
         assert_eq!(
@@ -245,6 +247,7 @@ fn a_policy_that_needs_mounts_is_refused() {
             ("--allow-syscall @unix-sockets", "Unix socket"),
             ("--max-private 1M", "size"),
             ("--repo .", "--repo"),
+            ("--read ../tmp", "TMPDIR"),
         ];
         for (flags, cause) in cases {
             alone.sh(flags, "echo ran").refused(&["--isolation landlock cannot hold", cause]);
@@ -256,6 +259,22 @@ fn a_policy_that_needs_mounts_is_refused() {
                 "git add -A && git commit -qm Two",
             )
             .ok();
+    });
+}
+
+#[test]
+fn limits_denies_and_explanations_work_as_with_namespaces() {
+    at_each_abi(|w, alone| {
+        let grow = "import os; open('f', 'w'); os.truncate('f', 4096)";
+        alone.python("--write . --max-file-size 1K", grow).denied("too large");
+        alone.python("--write . --max-file-size 4K", grow).ok();
+        alone.run("--max-open-files 8", &["true"]).ok();
+        let setting = "/proc/sys/vm/swappiness";
+        alone.run(&format!("--deny {setting}"), &["cat", setting]).denied("Permission denied");
+        alone.run("", &["cat", setting]).ok();
+        alone
+            .sh("--read . --explain-denials", "cat ../outside/secret")
+            .says(1, &[&format!("--read {}", w.name(""))]);
     });
 }
 

@@ -27,11 +27,22 @@ use crate::sys::{Answer, Question};
 
 const HERE: u64 = AT_FDCWD as u64;
 const NO_FOLLOWING: u64 = AT_SYMLINK_NOFOLLOW as u64;
+/// They would name our own files. With each, its place in the caller's directory of /proc.
+const OWN_NAMES: [(&str, &str); 6] = [
+    ("/proc/self", ""),
+    ("/proc/thread-self", ""),
+    ("/dev/fd", "fd"),
+    ("/dev/stdin", "fd/0"),
+    ("/dev/stdout", "fd/1"),
+    ("/dev/stderr", "fd/2"),
+];
 
 pub struct Deputy {
     pub writable: Vec<PathBuf>,
     /// Each address that the command may connect to, and where the other end is to go.
     pub entrances: Vec<(SocketAddrV4, UnixStream)>,
+    /// The command's limit, which does not bind us.
+    pub file_bytes: Option<u64>,
 }
 
 impl Deputy {
@@ -83,6 +94,7 @@ impl Deputy {
             "lchown" => chown(file(HERE, Some(a), NO_FOLLOWING)?, b, c),
             "fchown" => chown(file(a, None, 0)?, b, c),
             "fchownat" => chown(file(a, Some(b), e)?, c, d),
+            "truncate" if self.file_bytes.is_some_and(|most| b > most) => Err(Errno::EFBIG),
             "truncate" => truncate(&file(HERE, Some(a), 0)?.name, b as i64),
             "utimensat" => {
                 let [accessed, modified] = times(asked, c)?;
@@ -126,11 +138,12 @@ impl Deputy {
             .filter(|name| !name.as_os_str().is_empty() || flags & AT_EMPTY_PATH as u64 == 0)
         {
             None => open(&start, how, Mode::empty()).or(Err(Errno::EBADF)),
-            Some(name) if name.is_absolute() => open(
-                &name.strip_prefix("/proc/self").map_or(name.into(), |rest| theirs.join(rest)),
-                last,
-                Mode::empty(),
-            ),
+            Some(name) if name.is_absolute() => {
+                let own = OWN_NAMES.iter().find_map(|(start, place)| {
+                    Some(theirs.join(place).iter().chain(name.strip_prefix(start).ok()?).collect())
+                });
+                open::<PathBuf>(&own.unwrap_or(name.into()), last, Mode::empty())
+            }
             Some(name) => openat(
                 open(&start, how, Mode::empty()).or(Err(Errno::EBADF))?,
                 name,
@@ -220,7 +233,7 @@ fn parse_address(bytes: &[u8]) -> Option<SocketAddrV4> {
 }
 
 /// Of TCP, since programs set its options. Anyone else who connects in that moment is turned away.
-fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {
+pub fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let one = TcpStream::connect(listener.local_addr()?)?;
     loop {

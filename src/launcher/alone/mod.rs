@@ -46,7 +46,6 @@ pub(super) fn prepare() -> Result<(), Error> {
     sys::drop_bounding_set()
         .or_else(|error| if error == Errno::EPERM { Ok(()) } else { Err(error) })
         .and_then(|()| prctl::set_no_new_privs())
-        .and_then(|()| prctl::set_dumpable(false))
         .and_then(|()| sys::drop_capabilities())
         .during(Layer::Process, "dropping privileges")
 }
@@ -92,12 +91,23 @@ pub(super) fn commit(
         );
     }
     drop(theirs);
+    if !entrances.is_empty() {
+        deputy::connected_pair().during(Layer::Egress, "connecting over the host's loopback")?;
+    }
     let (ours, commands) = UnixStream::pair().during(Layer::Process, "creating a socket pair")?;
     let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
     let mut keep = init::kept(plan, streams, channel, &ruleset, pty.as_ref());
     keep.extend(entrances.iter().chain([&ours, &commands]).map(AsRawFd::as_raw_fd));
     sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
+    prctl::set_dumpable(false).during(Layer::Process, "dropping privileges")?;
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
+
+    // Before the command, which could use up the processes of its cgroup.
+    let entrances = plan.listen.iter().copied().zip(entrances).collect();
+    let deputy = Deputy { writable, entrances, file_bytes: plan.limits.file_bytes };
+    let (hand_over, handed) = std::sync::mpsc::channel();
+    let serve = move || handed.recv().map(|[listener, _own]: [OwnedFd; 2]| deputy.serve(&listener));
+    std::thread::Builder::new().spawn(serve).during(Layer::Process, "starting a thread")?;
 
     // In the command's process, before Landlock. No rule can name the entries of later processes.
     let first = || {
@@ -113,14 +123,8 @@ pub(super) fn commit(
     // Landlock knows the directory in /proc by its inode, which lasts while it is open.
     let passed = sys::receive(&ours, &mut [0])
         .and_then(|(_, passed)| <[OwnedFd; 2]>::try_from(passed).or(Err(Errno::EPROTO)));
-    let [listener, own] = passed.during(Layer::Seccomp, "taking the filter's listener")?;
-    let deputy =
-        Deputy { writable, entrances: plan.listen.iter().copied().zip(entrances).collect() };
-    let serve = move || (deputy.serve(&listener), own);
-    std::thread::Builder::new()
-        .spawn(serve)
-        .during(Layer::Process, "starting a thread")
-        .and(Ok(command))
+    let handed = passed.and_then(|passed| hand_over.send(passed).or(Err(Errno::EPIPE)));
+    handed.during(Layer::Seccomp, "taking the filter's listener").and(Ok(command))
 }
 
 /// Opens what is the host's, and makes what is the sandbox's own, which is all in its one directory.

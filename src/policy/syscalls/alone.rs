@@ -76,9 +76,7 @@ fn decide(name: &str, abi: u8) -> Decision {
         | "fchownat" | "utimensat" => vec![ask(&[])],
         "truncate" if abi < TRUNCATE_ABI => vec![ask(&[])],
         "openat2" | "fchmodat2" | "utime" | "utimes" | "futimesat" => vec![refuse(&[], ENOSYS)],
-        _ if name.contains("setxattr") || name.contains("removexattr") => {
-            vec![refuse(&[], EOPNOTSUPP)]
-        }
+        _ if name.contains("xattr") => vec![refuse(&[], EOPNOTSUPP)],
         "ioctl" => {
             let owners = OWNER_REQUESTS.iter().map(|&request| refuse(&[is(1, request)], EPERM));
             let files = FILE_REQUESTS.iter().map(|&request| allow(&[is(1, request as i32)]));
