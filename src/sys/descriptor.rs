@@ -166,6 +166,18 @@ pub fn set_loopback(up: bool) -> nix::Result<()> {
     let flags = if up { libc::IFF_UP as i16 } else { 0 };
     let mut request = [0u8; size_of::<libc::ifreq>()];
     request[..2].copy_from_slice(b"lo");
+    if !up {
+        // Its route would outlast it, and a connection would wait for minutes.
+        let inet = nix::sys::socket::socket(
+            AddressFamily::Inet,
+            SockType::Datagram,
+            SockFlag::SOCK_CLOEXEC,
+            None,
+        )?;
+        request[libc::IFNAMSIZ..][..2].copy_from_slice(&(libc::AF_INET as u16).to_ne_bytes());
+        // SAFETY: `request` is a `struct ifreq` with a name and the address 0, which stands for none.
+        check(unsafe { ioctl(inet.as_raw_fd(), libc::SIOCSIFADDR as _, &mut request) })?;
+    }
     request[libc::IFNAMSIZ..][..2].copy_from_slice(&flags.to_ne_bytes());
     // SAFETY: `request` is a `struct ifreq` with a name and flags.
     check(unsafe { ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &mut request) }).map(drop)

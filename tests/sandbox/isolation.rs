@@ -143,6 +143,9 @@ fn a_policy_without_a_loopback_has_no_network_at_all() {
     let code = "import socket; own = socket.create_server(('127.0.0.1', 8000)); socket.create_connection(('127.0.0.1', 8000))";
     w.write("p.json", format!("{base}}}"));
     w.python("--policy p.json", code).denied("Errno");
+    let connect = "import socket; socket.create_connection(('127.0.0.1', 8000), 20)";
+    let mut old = w.exec("--policy p.json", &[PYTHON, "-c", connect]);
+    old.env("SAFE_CLI_TEST_LANDLOCK_ABI", "2").run().denied("Errno");
     w.write("p.json", format!(r#"{base}, "network": {{"loopback": true}}}}"#));
     w.python("--policy p.json", code).ok();
 }

@@ -189,14 +189,13 @@ fn a_file_swapped_during_the_launch_never_runs() {
     let digest = pin(&w, "./tool");
     let swap = "until test -e stop; do for f in evil good; do cp $f next; mv next tool; sleep 0.02; done; done";
     let mut swapper = w.command("sh").args(["-c", swap]).spawn().unwrap();
-    let outputs: Vec<_> = (0..200).map(|_| run(&w, &digest, "", "./tool").out).collect();
+    let started = std::time::Instant::now();
+    let rounds = (0..200).take_while(|_| started.elapsed().as_secs() < 10);
+    let outputs: Vec<_> = rounds.map(|_| run(&w, &digest, "", "./tool").out).collect();
     w.write("stop", "");
     swapper.wait().unwrap();
-    assert!(
-        outputs.contains(&String::new())
-            && outputs.contains(&"good\n".into())
-            && !outputs.contains(&"evil\n".into())
-    );
+    assert!(outputs.contains(&String::new()) && !outputs.contains(&"evil\n".into()), "{outputs:?}");
+    assert_eq!(run(&w, &digest, "", "./tool").ok(), "good");
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn machine() -> World {
     assert!(std::env::var_os("SAFE_CLI_EXPECTED_ABI").is_some(), "run scripts/kernels");
     let w = World::new();
     let delegate = format!(
-        "echo +cpu +memory +pids > {CGROUP}/../cgroup.subtree_control; mkdir -p {CGROUP}/jobs {CGROUP}/caller"
+        "mkdir -p {CGROUP}/jobs {CGROUP}/caller; echo +cpu +memory +pids > {CGROUP}/../cgroup.subtree_control"
     );
     w.host(&format!("set -e; {delegate}; echo +cpu +memory +pids > {CGROUP}/cgroup.subtree_control; chown -R 54321 .. {CGROUP}")).ok();
     w
