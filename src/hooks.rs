@@ -22,6 +22,11 @@ pub fn crash_if_asked() {
     assert!(setting("SAFE_CLI_TEST_CRASH").is_none());
 }
 
+/// How long a prepared sandbox waits.
+pub fn idle() -> Option<std::time::Duration> {
+    setting("SAFE_CLI_TEST_IDLE_MS")?.parse().ok().map(std::time::Duration::from_millis)
+}
+
 pub fn landlock_abi_cap() -> Option<u8> {
     setting("SAFE_CLI_TEST_LANDLOCK_ABI")?.parse().ok()
 }

@@ -20,7 +20,7 @@ pub struct Plan {
     pub held: Vec<Node>,
     #[serde(with = "path_bytes")]
     pub program: PathBuf,
-    /// With the program's name first.
+    /// With the program's name first. With none, the program and these follow in a message.
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     #[serde(with = "path_bytes")]
@@ -48,7 +48,7 @@ pub struct Alone {
 }
 
 /// The limits on all the processes together.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cgroup {
     /// The delegated cgroup in which to make one.
     pub base: OsString,
@@ -180,7 +180,7 @@ pub struct Instruction {
     pub operand: u32,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub timeout: Option<Duration>,
     pub stdout_bytes: Option<u64>,

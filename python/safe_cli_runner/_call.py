@@ -63,7 +63,7 @@ class Call:
                 loop.remove_reader(self._native.fileno())
             self._events.extend(self._native.take())
         kind, text = self._events.popleft()
-        self._ended = kind in ("result", "error")
+        self._ended = kind in ("result", "error", "done")
         if kind == "audit" and self._config.audit:
             await _settled(self._config.audit(results._audit(text)))
         return kind, text

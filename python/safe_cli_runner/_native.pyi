@@ -4,6 +4,7 @@ from typing import TypeAlias, final
 
 _Path: TypeAlias = str | PathLike[str]
 
+AHEAD: str
 EXEC: str
 VERSION: str
 
@@ -27,8 +28,10 @@ class Runner:
         gate: str,
         deltas: bool,
     ) -> Call: ...
+    def warm_up(self, adapter: _Path, model: str | None, system_prompt: str) -> Call: ...
 
 def exec_request(options: Sequence[str], command: Sequence[str]) -> bytes: ...
+def exec_command(command: Sequence[str]) -> bytes: ...
 def adapter(name: _Path) -> tuple[str, str, bool, str | None]: ...
 def locate(
     adapter: _Path, path: _Path | None, lax: bool, config: _Path | None

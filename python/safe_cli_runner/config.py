@@ -71,6 +71,10 @@ class RunnerConfig:
     allow_outside_cache_root: bool = False
     launcher: StrPath | None = None
     """The `safe-cli` program, in place of the wheel's own."""
+    warm: int = 0
+    """How many sandboxes wait with their CLI started, for calls with an API key and no tools."""
+    warm_idle_s: float = 60.0
+    """How long each of those waits."""
 
     def __post_init__(self) -> None:
         if isinstance(self.credential, str):

@@ -29,6 +29,8 @@ class AuditEvent:
     duration_s: float
     cost_usd: float | None
     """As the CLI reported it."""
+    warm: bool
+    """The CLI was started before the call."""
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,17 @@ class Runner:
         """Deltas, and then the result. An error voids the deltas. Leaving kills the sandbox."""
         return self._items(messages, adapter, model, system_prompt, agent, True)
 
+    async def warm_up(
+        self, *, adapter: Adapter = CLAUDE_CODE, model: str | None = None, system_prompt: str = ""
+    ) -> None:
+        """Starts `config.warm` CLIs for such calls, and returns once they all wait.
+
+        Without it, a runner starts them after its first call.
+        """
+        started = self._native.warm_up(adapter.file or adapter.name, model, system_prompt)
+        async with aclosing(Call(started, self.config).items()) as items:
+            await anext(items, None)
+
     async def _items(
         self,
         messages: Chat | str,

@@ -42,6 +42,16 @@ struct Mailbox {
 }
 
 impl Mailbox {
+    fn new() -> std::io::Result<Arc<Self>> {
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        let (events, answer, cancelled) = Default::default();
+        Ok(Arc::new(Self { events, bell, answer, cancelled }))
+    }
+
+    fn fail(&self, error: &runner::Error) {
+        self.post("error", to_json(&json!([error.kind(), error])));
+    }
+
     fn post(&self, kind: &'static str, text: String) {
         let mut events = self.events.lock().expect("nothing panics here");
         events.push_back((kind, text));
@@ -100,25 +110,51 @@ impl Runner {
             Asked::Text(text) => Prompt::Text(text),
             Asked::Chat(chat) => Prompt::Messages(messages(chat)?),
         };
-        let adapter = Adapter::find(adapter).map_err(|error| exception(py, &error))?;
-        let call = runner::Call::new(prompt).adapter(&adapter).system_prompt(system_prompt);
-        let call = model.into_iter().fold(call, runner::Call::model);
-
+        let call = call_of(py, prompt, adapter, model, system_prompt)?;
         let call = agent.into_iter().map(Into::into).fold(call, runner::Call::agent);
 
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        let (events, answer, cancelled) = Default::default();
-        let mailbox = Arc::new(Mailbox {
-            events,
-            bell: bell.map_err(std::io::Error::from)?,
-            answer,
-            cancelled,
-        });
+        let mailbox = Mailbox::new()?;
         let runner = self.runner.with_config(self.with_callbacks(&mailbox, gate));
         let runner = runner.map_err(|error| exception(py, &error))?;
         runtime()?.spawn(deliver(runner, call, deltas, Arc::clone(&mailbox)));
         Ok(Call(mailbox))
     }
+
+    /// Its one event is "done" or "error".
+    fn warm_up(
+        &self,
+        py: Python,
+        adapter: PathBuf,
+        model: Option<String>,
+        system_prompt: String,
+    ) -> PyResult<Call> {
+        let like = call_of(py, "?".into(), adapter, model, system_prompt)?;
+        let (runner, mailbox) = (self.runner.clone(), Mailbox::new()?);
+        let call = Call(Arc::clone(&mailbox));
+        runtime()?.spawn(async move {
+            let warmed = tokio::select! {
+                warmed = runner.warm_up(like) => warmed,
+                () = mailbox.cancelled.notified() => Ok(()),
+            };
+            warmed.map_or_else(
+                |error| mailbox.fail(&error),
+                |()| mailbox.post("done", String::new()),
+            );
+        });
+        Ok(call)
+    }
+}
+
+fn call_of(
+    py: Python,
+    prompt: Prompt,
+    adapter: PathBuf,
+    model: Option<String>,
+    system_prompt: String,
+) -> PyResult<runner::Call> {
+    let adapter = Adapter::find(adapter).map_err(|error| exception(py, &error))?;
+    let call = runner::Call::new(prompt).adapter(&adapter).system_prompt(system_prompt);
+    Ok(model.into_iter().fold(call, runner::Call::model))
 }
 
 impl Runner {
@@ -159,7 +195,7 @@ async fn deliver(runner: runner::Runner, call: runner::Call, deltas: bool, mailb
                 Some(Ok(Event::Delta(delta))) => mailbox.post("delta", delta.text),
                 Some(Ok(Event::Step(step))) => mailbox.post("step", to_json(&step)),
                 Some(Ok(Event::Result(result))) => mailbox.post("result", to_json(&result)),
-                Some(Err(error)) => mailbox.post("error", to_json(&json!([error.kind(), error]))),
+                Some(Err(error)) => mailbox.fail(&error),
                 None => return,
             },
             () = mailbox.cancelled.notified() => stream.cancel(),

@@ -43,6 +43,8 @@ mod _native {
     #[pymodule_export]
     use super::call::{Call, Runner};
     #[pymodule_export]
+    const AHEAD: &str = request::AHEAD;
+    #[pymodule_export]
     const EXEC: &str = request::SUBCOMMAND;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -50,6 +52,11 @@ mod _native {
     #[pyfunction]
     fn exec_request(options: Vec<OsString>, command: Vec<OsString>) -> PyResult<Vec<u8>> {
         request::encode(&options, &command).map_err(invalid)
+    }
+
+    #[pyfunction]
+    fn exec_command(command: Vec<OsString>) -> PyResult<Vec<u8>> {
+        request::encode_command(&command).map_err(invalid)
     }
 
     #[pyfunction]

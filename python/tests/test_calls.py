@@ -91,3 +91,14 @@ async def test_leaving_a_stream_kills_the_sandbox(config, marker):
         assert survivors(marker)
         break
     await eventually(lambda: not survivors(marker))
+
+
+async def test_a_warm_cli_is_not_used_after_a_change_of_key(config, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    runner = scr.Runner(config(warm=1, credential=scr.ApiKey()))
+    await runner.warm_up()
+    assert (await runner.run("Hi")).audit.warm == (config().sandbox is not scr.Sandbox.FLAGS)
+    await runner.warm_up()
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-another-made-up-key")
+    assert not (await runner.run("Hi")).audit.warm
+    assert [KEY in call["head"] for call in vendor("calls")] == [True, False]

@@ -106,3 +106,20 @@ async def test_no_process_outlives_a_cancelled_task_or_its_program(marker):
     owner.kill()
     await owner.wait()
     await eventually(lambda: not survivors(marker))
+
+
+def test_a_prepared_sandbox_is_used_once_and_only_while_it_is_current(monkeypatch, tmp_path):
+    def run(change):
+        with process.Prepared(env_pass=["WORD"], stdin=subprocess.PIPE, text=True) as prepared:
+            change()
+            done = prepared.run(["sh", "-c", "echo $WORD $(cat)"], input="two", check=True)
+            with pytest.raises(ValueError, match="used"):
+                prepared.run(["true"])
+        return done.stdout, done.report.details["prepared"]
+
+    monkeypatch.setenv("WORD", "one")
+    assert run(lambda: None) == ("one two\n", True)
+    assert run(lambda: monkeypatch.setenv("WORD", "new")) == ("new two\n", False)
+    assert run(lambda: monkeypatch.chdir(tmp_path)) == ("new two\n", False)
+    with process.Prepared() as unused, pytest.raises(ValueError, match="stdin"):
+        unused.run(["cat"], input=b"lost")

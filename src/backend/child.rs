@@ -99,9 +99,13 @@ impl Drop for Launcher {
 
 impl Child {
     /// By `posix_spawn`, so the cost does not grow with this program's memory.
-    pub(super) fn start(command: &Command, usual: [Stdio; 3]) -> Result<Self, Error> {
+    pub(super) fn start(
+        command: &Command,
+        usual: [Stdio; 3],
+        is_ahead: bool,
+    ) -> Result<Self, Error> {
         let request = request::encode(&command.options, &command.words)?;
-        let ((mut channel, socket), mut ours) = (UnixStream::pair()?, [None, None, None]);
+        let ((channel, socket), mut ours) = (UnixStream::pair()?, [None, None, None]);
         let mut theirs = vec![(CHANNEL, Arc::new(OwnedFd::from(socket)))];
         for (index, (chosen, usual)) in command.streams.iter().zip(usual).enumerate() {
             let end = match chosen.clone().unwrap_or(usual) {
@@ -120,17 +124,21 @@ impl Child {
             };
             theirs.push((index as i32, end));
         }
-        let launcher = Launcher(spawn(command, &theirs)?);
+        let launcher = Launcher(spawn(command, &theirs, is_ahead)?);
         drop(theirs);
-        channel.write_all(&request)?;
         let [stdin, stdout, stderr] = ours;
-        Ok(Self {
+        let mut child = Self {
             stdin: stdin.map(Into::into),
             stdout: stdout.map(Into::into),
             stderr: stderr.map(Into::into),
             channel,
             launcher,
-        })
+        };
+        child.ask(&request).map(|()| child)
+    }
+
+    pub(super) fn ask(&mut self, request: &[u8]) -> Result<(), Error> {
+        Ok(self.channel.write_all(request)?)
     }
 
     /// Passes one of the signals that `safe-cli exec` passes on. To kill, drop the child.
@@ -200,7 +208,7 @@ impl Launcher {
     }
 }
 
-fn spawn(command: &Command, ends: &[(i32, Arc<OwnedFd>)]) -> io::Result<Pid> {
+fn spawn(command: &Command, ends: &[(i32, Arc<OwnedFd>)], is_ahead: bool) -> io::Result<Pid> {
     let mut actions = PosixSpawnFileActions::init()?;
     // Out of the way first, in case one has the number that another is to get.
     let clear = ends.iter().map(|(_, end)| sys::duplicate_from(end, CHANNEL + 1));
@@ -215,8 +223,9 @@ fn spawn(command: &Command, ends: &[(i32, Arc<OwnedFd>)]) -> io::Result<Pid> {
 
     let program =
         CString::new(super::launcher(command.launcher.as_deref()).into_os_string().into_vec())?;
-    let args =
-        [program.clone(), CString::new(request::SUBCOMMAND)?, CString::new(CHANNEL.to_string())?];
+    let words = [request::SUBCOMMAND, &CHANNEL.to_string(), request::AHEAD].map(CString::new);
+    let words = words.into_iter().take(2 + usize::from(is_ahead));
+    let args = [Ok(program.clone())].into_iter().chain(words).collect::<Result<Vec<_>, _>>()?;
     let env = std::env::vars_os()
         .map(|(name, value)| CString::new([name.into_vec(), value.into_vec()].join(&b'=')));
     Ok(posix_spawnp(&program, &actions, &attributes, &args, &env.collect::<Result<Vec<_>, _>>()?)?)

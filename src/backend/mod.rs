@@ -14,15 +14,19 @@
 //! to other users. The sandbox dies with that socket: when its `Child` is dropped, or this program ends.
 
 mod child;
+mod prepared;
 #[doc(hidden)]
 pub mod request;
 
 pub use child::{AsyncChild, Child, Output, Report, Stdio};
+pub use prepared::Prepared;
 
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+const COLLECTED: [Stdio; 3] = [Stdio::Null, Stdio::Piped, Stdio::Piped];
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -139,7 +143,7 @@ impl Command {
 
     /// Streams that were not set are inherited.
     pub fn spawn(&self) -> Result<Child, Error> {
-        Child::start(self, [Stdio::Inherit, Stdio::Inherit, Stdio::Inherit])
+        Child::start(self, [Stdio::Inherit, Stdio::Inherit, Stdio::Inherit], false)
     }
 
     pub fn status(&self) -> Result<Report, Error> {
@@ -148,7 +152,14 @@ impl Command {
 
     /// Unless they were set, there is no input, and both outputs are collected.
     pub fn output(&self) -> Result<Output, Error> {
-        Child::start(self, [Stdio::Null, Stdio::Piped, Stdio::Piped])?.wait_with_output()
+        Child::start(self, COLLECTED, false)?.wait_with_output()
+    }
+
+    /// Builds the sandbox in the background, with the files that this command needs and the streams
+    /// of `output`. It then takes any one command. One that needs other files, or that comes after a
+    /// change to the policy, its files, our environment or our directory, gets a new sandbox.
+    pub fn prepare(&self) -> Result<Prepared, Error> {
+        Child::start(self, COLLECTED, true).map(Prepared)
     }
 
     /// As `spawn`, inside a tokio runtime.
@@ -157,9 +168,7 @@ impl Command {
     }
 
     pub async fn output_async(&self) -> Result<Output, Error> {
-        AsyncChild::try_from(Child::start(self, [Stdio::Null, Stdio::Piped, Stdio::Piped])?)?
-            .wait_with_output()
-            .await
+        AsyncChild::try_from(Child::start(self, COLLECTED, false)?)?.wait_with_output().await
     }
 
     fn stream(&mut self, index: usize, stream: Stdio) -> &mut Self {

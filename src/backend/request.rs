@@ -4,10 +4,11 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
 
 /// The subcommand. Its argument is the socket's descriptor.
 pub const SUBCOMMAND: &str = "__exec";
+/// After that, it says that the first command is only an example, and the real one follows.
+pub const AHEAD: &str = "ahead";
 /// Far more than the kernel takes for a command line.
 const MAX_BYTES: usize = 64 << 20;
 
@@ -33,11 +34,47 @@ pub fn encode(options: &[OsString], command: &[OsString]) -> io::Result<Vec<u8>>
     Ok(request)
 }
 
-pub fn receive(mut socket: &UnixStream) -> io::Result<Vec<OsString>> {
+pub fn receive(mut socket: impl Read) -> io::Result<Vec<OsString>> {
     let mut length = [0; 4];
     socket.read_exact(&mut length)?;
     let mut words = vec![0; (u32::from_le_bytes(length) as usize).min(MAX_BYTES)];
     socket.read_exact(&mut words)?;
     words.pop();
     Ok(words.split(|&byte| byte == 0).map(|word| OsStr::from_bytes(word).into()).collect())
+}
+
+/// The second request to a prepared sandbox: its command, after what a new one would inherit.
+pub fn encode_command(command: &[OsString]) -> io::Result<Vec<u8>> {
+    encode(&Context::current().0, command)
+}
+
+pub fn receive_command(socket: impl Read) -> io::Result<(Context, Vec<OsString>)> {
+    let mut words = receive(socket)?;
+    let end = words.iter().position(|word| word == "--").filter(|&end| end > 0);
+    let mut command = words.split_off(end.ok_or(ErrorKind::InvalidData)?);
+    command.remove(0);
+    Ok((Context(words), command))
+}
+
+/// The working directory, and then each variable with its value.
+#[derive(PartialEq)]
+pub struct Context(Vec<OsString>);
+
+impl Context {
+    pub fn current() -> Self {
+        let directory = std::env::current_dir().unwrap_or_default();
+        let variables = std::env::vars_os().map(|(name, value)| [name, value].join("=".as_ref()));
+        Self([directory.into()].into_iter().chain(variables).collect())
+    }
+
+    pub fn directory(&self) -> &OsStr {
+        &self.0[0]
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0[1..].iter().filter_map(|pair| {
+            let (name, value) = pair.as_bytes().split_at(memchr::memchr(b'=', pair.as_bytes())?);
+            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
+        })
+    }
 }

@@ -94,6 +94,7 @@ impl<'a> Pin<'a> {
             Self { caller, items, is_script: program.is_script, stands_alone, linked: Vec::new() };
         if program.is_script {
             pin.list_package(&vetter, program)?;
+            caller.note(pin.items.iter().map(|item| (item.path.clone(), item.stamp)));
         }
         Ok(pin)
     }

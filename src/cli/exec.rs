@@ -38,13 +38,43 @@ struct Run {
     is_quiet: bool,
 }
 
-/// `sandbox` is one that was begun early. A `program` gets the report, and is told nothing else.
+/// What a sandbox needs of its policy, to wait for its command under that filter.
+const TO_WAIT: [&str; 5] = ["brk", "mmap", "munmap", "read", "recvmsg"];
+
+/// A caller that gets the report, and is told nothing else.
+pub struct Program<'a> {
+    pub destination: Destination,
+    /// Makes a new launch, if a staged sandbox does not fit. It returns only if that fails.
+    pub afresh: Option<Afresh<'a>>,
+}
+
+type Afresh<'a> = &'a dyn Fn() -> std::io::Error;
+
+/// Builds the sandbox that `args` would get now, for a command that comes later.
+pub fn stage(args: &Exec, mut sandbox: Sandbox) -> Option<Sandbox> {
+    if args.isolation != Isolation::Full || args.repo.is_some() || args.explain_denials {
+        return None;
+    }
+    let mut caller = Caller::current();
+    args.source.open(&mut caller).ok()?;
+    caller.cgroup = args.cgroup.clone().or(caller.cgroup.take());
+    let policy = args.policy(&caller).ok()?;
+    TO_WAIT.iter().all(|call| policy.syscalls.allows(call)).then_some(())?;
+    let request =
+        Request { command: args.command.clone(), cwd: args.cwd.clone(), ..Request::default() };
+    sandbox.stage(resolve::prepare(&caller, &policy, request).ok()?.plan).ok()?;
+    Some(sandbox)
+}
+
+/// `sandbox` is one that was begun early.
 pub fn run(
     args: Exec,
     sandbox: Option<Result<Sandbox, launcher::Error>>,
-    program: Option<Destination>,
+    program: Option<Program>,
 ) -> u8 {
     let is_quiet = program.is_some();
+    let (destination, afresh) =
+        program.map(|program| (program.destination, program.afresh)).unzip();
     let (started, caller) = (Instant::now(), Caller::current());
     let mut run = Run {
         capture: Some(args.output_format)
@@ -53,13 +83,13 @@ pub fn run(
         args,
         caller,
         started,
-        destination: program,
+        destination,
         notes: Vec::new(),
         outcome: None,
         patient: true,
         is_quiet,
     };
-    let report = run.confine(sandbox);
+    let report = run.confine(sandbox, afresh.flatten());
     let report = report.unwrap_or_else(|Refusal(status, reason)| {
         Report::refused(status, reason, started.elapsed())
     });
@@ -92,6 +122,7 @@ impl Run {
     fn confine(
         &mut self,
         sandbox: Option<Result<Sandbox, launcher::Error>>,
+        afresh: Option<Afresh>,
     ) -> Result<Report, Refusal> {
         let settings = self.args.source.open(&mut self.caller);
         self.caller.cgroup = self.args.cgroup.clone().or(self.caller.cgroup.take());
@@ -140,6 +171,11 @@ impl Run {
         repo.iter().for_each(|repo| repo.complete(caller, &mut request));
         let mut prepared = resolve::prepare(caller, &policy, request)?;
         let sandbox = sandbox?;
+        if let Some(afresh) = afresh.filter(|_| !sandbox.is_staged_for(&prepared.plan)) {
+            drop(sandbox);
+            let cause = host::describe(&afresh());
+            return Err(Refusal(REFUSED, format!("starting a new sandbox failed: {cause}")));
+        }
         if isolation == Isolation::Landlock && self.capture.is_none() && !self.is_quiet {
             say(format_args!("without namespaces: {}", NOT_HELD.join("; ")));
         }
@@ -173,7 +209,7 @@ impl Run {
         self.patient = exited && prepared.plan.limits.timeout.is_none();
 
         let mut report = Report::of(&outcome, &prepared, self.started.elapsed());
-        report.blocked = blocked;
+        (report.blocked, report.prepared) = (blocked, afresh.is_some());
         if let Some(seen) = tracer.map(Tracer::finish) {
             let found = observe::explain(&seen, &policy, &prepared);
             self.notes.extend(denials::lines(&found, seen.incomplete));

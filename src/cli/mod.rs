@@ -41,7 +41,7 @@ pub fn main() -> u8 {
     let first = words.next().unwrap_or_default();
     // The subcommands by which safe-cli starts itself, or a library does.
     match first.to_str() {
-        Some(request::SUBCOMMAND) => return serve::run(words.next()),
+        Some(request::SUBCOMMAND) => return serve::run(words),
         Some(worker::WORKER) => return worker::main(words),
         Some(worker::verify::VERIFY) => {
             return worker::verify::main(words.next().unwrap_or_default());

@@ -1,43 +1,122 @@
 //! `safe-cli exec` for a program, which asks and is answered over a socket.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use clap::{Args, FromArgMatches};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::args::Exec;
-use super::{exec, usage};
-use crate::backend::request;
-use crate::launcher::Sandbox;
+use super::exec::{self, Program};
+use super::usage;
+use crate::backend::request::{self, Context};
+use crate::launcher::{self, Sandbox};
 use crate::report::{Destination, REFUSED, Report};
-use crate::{host, sys};
+use crate::{hooks, host, sys};
 
-pub fn run(descriptor: Option<OsString>) -> u8 {
-    let socket =
-        descriptor.and_then(|number| sys::take_inherited(number.to_str()?.parse().ok()?).ok());
-    let Some(socket) = socket.map(UnixStream::from) else { return REFUSED };
+/// How long a prepared sandbox waits. A later command gets a new one.
+const IDLE: Duration = Duration::from_secs(300);
+
+/// `words` are the socket's descriptor, and then `AHEAD`, or a descriptor that holds the request.
+pub fn run(mut words: impl Iterator<Item = OsString>) -> u8 {
+    let inherited = |number: OsString| sys::take_inherited(number.to_str()?.parse().ok()?).ok();
+    let Some(socket) = words.next().and_then(inherited).map(UnixStream::from) else {
+        return REFUSED;
+    };
+    let second = words.next();
+    let is_ahead = second.as_ref().is_some_and(|word| word == request::AHEAD);
+    let stored = second.and_then(inherited).map(File::from);
     // Before the request is read, so that the sandbox's first process has no copy of it.
     let sandbox = Sandbox::prepare();
-    let Ok(words) = request::receive(&socket) else { return REFUSED };
-    // The program sends nothing more, so the next thing to happen to the socket is its end.
-    if sys::die_on_input(&socket).is_err() || !host::has_reader(&socket) {
+    let Ok(words) = stored.map_or_else(|| request::receive(&socket), request::receive) else {
         return REFUSED;
-    }
-    let destination =
-        Destination::Stream(std::os::fd::OwnedFd::from(socket).into(), "the socket".into());
-    let command =
-        Exec::augment_args(clap::Command::new("exec").no_binary_name(true).disable_help_flag(true));
-    let problem = match command
-        .try_get_matches_from(words)
-        .and_then(|mut found| Exec::from_arg_matches_mut(&mut found))
-    {
-        Ok(args) if args.is_for_a_shell() => {
-            "report, output-format and keep-fd are for the command line alone".into()
-        }
-        Ok(args) => return exec::run(args, Some(sandbox), Some(destination)),
-        Err(error) => usage::one_line(&error),
     };
-    let _ = destination.write(&Report::refused(REFUSED, problem, Duration::ZERO), true);
-    REFUSED
+    let served = match parse(&words) {
+        args if is_ahead => wait_for_command(&socket, args.ok(), words, sandbox),
+        args => follow(&socket).map(|destination| match args {
+            Ok(args) => exec::run(args, Some(sandbox), Some(Program { destination, afresh: None })),
+            Err(problem) => {
+                let _ = destination.write(&Report::refused(REFUSED, problem, Duration::ZERO), true);
+                REFUSED
+            }
+        }),
+    };
+    served.unwrap_or(REFUSED)
+}
+
+fn parse(words: &[OsString]) -> Result<Exec, String> {
+    let command = clap::Command::new("exec").no_binary_name(true).disable_help_flag(true);
+    let found = Exec::augment_args(command).try_get_matches_from(words);
+    match found.and_then(|mut found| Exec::from_arg_matches_mut(&mut found)) {
+        Ok(args) if args.is_for_a_shell() => {
+            Err("report, output-format and keep-fd are for the command line alone".into())
+        }
+        parsed => parsed.map_err(|error| usage::one_line(&error)),
+    }
+}
+
+/// The program sends nothing more, so the next thing to happen to the socket is its end.
+fn follow(socket: &UnixStream) -> io::Result<Destination> {
+    sys::die_on_input(socket)?;
+    host::has_reader(socket).then_some(()).ok_or(io::ErrorKind::BrokenPipe)?;
+    Ok(Destination::Stream(OwnedFd::from(socket.try_clone()?).into(), "the socket".into()))
+}
+
+/// Whatever goes wrong before the command comes is left for a new launch to find and report.
+fn wait_for_command(
+    socket: &UnixStream,
+    args: Option<Exec>,
+    mut options: Vec<OsString>,
+    sandbox: Result<Sandbox, launcher::Error>,
+) -> io::Result<u8> {
+    let staged = args
+        .zip(sandbox.ok())
+        .and_then(|(args, sandbox)| Some((exec::stage(&args, sandbox)?, args)));
+    let idle = hooks::idle().unwrap_or(IDLE);
+    let came =
+        ppoll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], Some(idle.into()), None);
+    let staged = staged.filter(|_| came == Ok(1));
+    let (context, command) = request::receive_command(socket)?;
+    options.truncate(options.iter().position(|word| word == "--").unwrap_or(0));
+    let afresh = || {
+        let Err(error) = start_afresh(socket, &context, &options, &command);
+        error
+    };
+    let destination = follow(socket)?;
+    match staged.filter(|_| context == Context::current()) {
+        Some((sandbox, mut args)) => {
+            args.command.clone_from(&command);
+            Ok(exec::run(
+                args,
+                Some(Ok(sandbox)),
+                Some(Program { destination, afresh: Some(&afresh) }),
+            ))
+        }
+        None => Err(afresh()),
+    }
+}
+
+/// Becomes a new `safe-cli`, since the first process of a sandbox must have no copy of what we know.
+fn start_afresh(
+    socket: &UnixStream,
+    context: &Context,
+    options: &[OsString],
+    command: &[OsString],
+) -> io::Result<Infallible> {
+    let mut stored = File::from(memfd_create("request", MFdFlags::empty())?);
+    stored.write_all(&request::encode(options, command)?).and_then(|()| stored.rewind())?;
+    let passed = nix::unistd::dup(socket)?;
+    let mut again = Command::new("/proc/self/exe");
+    again
+        .arg(request::SUBCOMMAND)
+        .args([passed.as_raw_fd(), stored.as_raw_fd()].map(|fd| fd.to_string()));
+    Err(again.env_clear().envs(context.variables()).current_dir(context.directory()).exec())
 }

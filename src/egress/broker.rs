@@ -1,5 +1,6 @@
 //! The credential broker. It adds the real key to requests that its route has, for one origin.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use http_body_util::{BodyExt, Limited};
@@ -65,6 +66,10 @@ const LEAST_SECRET: usize = 16;
 pub trait Warden: Send + Sync {
     /// Whether the body is worth reading.
     fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str>;
+    /// A request that has been read is held until this is done.
+    fn ready(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(async {})
+    }
     /// The body to send in place of this one, and a number for the request.
     fn admit(&self, path: &str, body: &[u8]) -> Result<(Vec<u8>, usize), &'static str>;
     /// What came of the request that was admitted.
@@ -118,6 +123,7 @@ impl Broker {
         connection.begin(target)?;
         let body = Limited::new(body, MAX_WATCHED_BODY).collect().await;
         let body = body.or(Err(Reason::BodyLimit.at(target)))?.to_bytes();
+        warden.ready().await;
         let (body, number) = warden.admit(&asked, &body).map_err(refuse)?;
         head.headers.insert(CONTENT_LENGTH, body.len().into());
         let request = Request::from_parts(head, exchange::text(body));

@@ -1,11 +1,14 @@
 //! What this host and its caller look like: the user, their directories, and where paths lead.
 
 mod account;
+mod seen;
 mod walk;
 
 pub use account::Account;
+pub use seen::Seen;
 pub use walk::{Link, Resolved};
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -17,6 +20,7 @@ use std::{env, fs};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use self::walk::Walker;
+use crate::plan::Stamp;
 
 pub struct Caller {
     pub account: Account,
@@ -30,6 +34,8 @@ pub struct Caller {
     /// `$HOME` and the account's home, with links resolved.
     homes: Vec<PathBuf>,
     walker: Walker,
+    listed: RefCell<Vec<(PathBuf, Stamp)>>,
+    since: (i64, i64),
 }
 
 impl Caller {
@@ -51,7 +57,18 @@ impl Caller {
             cgroup: None,
             homes,
             walker,
+            listed: RefCell::default(),
+            since: seen::now(),
         }
+    }
+
+    /// Notes files that were looked at in another way than by `resolve`.
+    pub fn note(&self, files: impl Iterator<Item = (PathBuf, Stamp)>) {
+        self.listed.borrow_mut().extend(files);
+    }
+
+    pub fn seen(&self) -> Seen {
+        Seen { names: self.walker.names(), listed: self.listed.take(), since: self.since }
     }
 
     /// Follows `path`, from the current directory if it is relative.

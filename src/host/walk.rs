@@ -73,6 +73,14 @@ impl Walker {
         true
     }
 
+    pub fn names(&self) -> Vec<(PathBuf, Option<Metadata>)> {
+        self.0
+            .borrow()
+            .iter()
+            .map(|(path, about)| (path.into(), about.as_deref().cloned()))
+            .collect()
+    }
+
     fn follow(&self, path: &Path, found: &mut Resolved) -> io::Result<()> {
         for component in path.components() {
             match component {

@@ -1,9 +1,10 @@
 //! The last steps before the command: limits, Landlock, seccomp, exec.
 
 use std::convert::Infallible;
-use std::ffi::CString;
+use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -12,28 +13,24 @@ use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, tc
 
 use super::cores::Cores;
 use super::error::{Context, Error, Layer};
+use super::message::{Channel, Message};
 use crate::plan::{Limits, Plan};
 use crate::{hooks, sys};
 
 /// Called by init once it has no capability left. Returns after the exec. `first` runs before Landlock.
 pub(super) fn start(
     plan: &Plan,
+    channel: &Channel,
     cores: Cores,
     stdio: [BorrowedFd; 3],
     terminal: Option<&OwnedFd>,
     ruleset: &OwnedFd,
     first: &dyn Fn() -> nix::Result<()>,
 ) -> Result<Pid, Error> {
-    let strings = || {
-        let env =
-            plan.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
-        nix::Result::Ok((
-            CString::new(plan.program.as_os_str().as_bytes()).map_err(|_| Errno::EINVAL)?,
-            sys::StringArray::new(plan.args.iter().map(|arg| arg.as_bytes().to_vec()))?,
-            sys::StringArray::new(env)?,
-        ))
-    };
-    let (program, args, env) = strings().during(Layer::Process, "passing the arguments")?;
+    let env = plan.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
+    let env = sys::StringArray::new(env).during(Layer::Process, "passing the environment")?;
+    let known =
+        (!plan.args.is_empty()).then(|| Words::new(&plan.program, &plan.args)).transpose()?;
 
     let [without_landlock, without_seccomp] = ["landlock", "seccomp"].map(hooks::without);
     // Init was forked before any key was read, so this is its only copy of one.
@@ -60,12 +57,40 @@ pub(super) fn start(
             sys::install_filter(&plan.filter)
                 .during(Layer::Seccomp, "installing the seccomp filter")?;
         }
-        Err(sys::execute(&program, &args, &env)).on(Layer::Execute, "starting", &plan.program)
+        let execute = |Words { program, args }: &Words| {
+            Err(sys::execute(program, args, &env)).on(
+                Layer::Execute,
+                "starting",
+                OsStr::from_bytes(program.as_bytes()).as_ref(),
+            )
+        };
+        if let Some(words) = &known {
+            return execute(words);
+        }
+        let Some((Message::Command(program, args), _)) = channel.receive() else {
+            return Err(Errno::EPIPE).during(Layer::Process, "waiting for the command");
+        };
+        execute(&Words::new(program.as_ref(), &args)?)
     };
     let mut failure = None;
     let pid = sys::spawn(&mut || failure = become_command().err());
     let _ = cores.restore();
     failure.map_or(pid.during(Layer::Process, "starting a process"), Err)
+}
+
+struct Words {
+    program: CString,
+    args: sys::StringArray,
+}
+
+impl Words {
+    fn new(program: &Path, args: &[OsString]) -> Result<Self, Error> {
+        let program = CString::new(program.as_os_str().as_bytes()).or(Err(Errno::EINVAL));
+        let args = sys::StringArray::new(args.iter().map(|arg| arg.as_bytes().to_vec()));
+        program
+            .and_then(|program| Ok(Self { program, args: args? }))
+            .during(Layer::Process, "passing the arguments")
+    }
 }
 
 fn set_limits(limits: &Limits) -> nix::Result<()> {

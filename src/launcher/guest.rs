@@ -66,6 +66,7 @@ fn start(plan: &Plan, stdio: [OwnedFd; 3], channel: &Channel) -> Result<Pid, Err
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
     command::start(
         plan,
+        channel,
         Cores::current(),
         stdio.each_ref().map(AsFd::as_fd),
         None,

@@ -162,7 +162,7 @@ fn commit(
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
 
     let stdio = streams.stdio(pty.as_ref()).during(Layer::Streams, "choosing the streams")?;
-    let command = command::start(plan, cores, stdio, pty.as_ref(), &ruleset, &|| Ok(()))?;
+    let command = command::start(plan, channel, cores, stdio, pty.as_ref(), &ruleset, &|| Ok(()))?;
     streams.close_pipes();
     Ok(command)
 }

@@ -1,6 +1,7 @@
 //! What the supervisor and init tell each other. The socket's closing tells each that the other died.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::io::{IoSlice, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -17,6 +18,8 @@ use crate::sys;
 pub(super) enum Message<'a> {
     // To init.
     Run(Box<Cow<'a, Plan>>),
+    /// The program and its arguments, for a Plan that has none.
+    Command(OsString, Vec<OsString>),
     Signal {
         signal: i32,
         to_group: bool,

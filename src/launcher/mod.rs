@@ -16,11 +16,11 @@ pub mod guest;
 mod init;
 mod landlock;
 mod message;
-
 mod modes;
 mod network;
 mod relay;
 mod root;
+mod staged;
 mod streams;
 mod supervisor;
 mod terminal;
@@ -48,9 +48,10 @@ use self::cgroup::Cgroup;
 use self::cores::Cores;
 use self::error::Context;
 use self::message::{Channel, Message};
+use self::staged::Staged;
 use self::streams::{Inside, Outside};
 use crate::plan::Plan;
-use crate::{sys, workspace};
+use crate::{host, sys, workspace};
 
 pub const NAMESPACES: [&str; 7] = ["user", "mount", "network", "pid", "ipc", "uts", "cgroup"];
 
@@ -116,6 +117,9 @@ pub struct Sandbox {
     channel: Arc<Channel>,
     streams: Outside,
     cores: Cores,
+    staged: Option<Staged>,
+    /// After init, so that it is empty when it is dropped.
+    cgroup: Option<Cgroup>,
 }
 
 impl Sandbox {
@@ -148,7 +152,7 @@ impl Sandbox {
         }?);
         cores.send_away(init.0);
         let channel = Arc::new(ours.expect("only the child gave it up"));
-        Ok(Self { cores, init: Some(init), channel, streams })
+        Ok(Self { cores, init: Some(init), channel, streams, staged: None, cgroup: None })
     }
 
     /// One whose init is a [`guest`], with what that needs: its channel, and its three streams.
@@ -159,8 +163,14 @@ impl Sandbox {
             .into_pipes()
             .ok_or(Errno::ESPIPE)
             .during(Layer::Streams, "preparing the standard streams")?;
-        let sandbox =
-            Self { cores: Cores::current(), init: None, channel: channel.into(), streams };
+        let sandbox = Self {
+            cores: Cores::current(),
+            init: None,
+            channel: channel.into(),
+            streams,
+            staged: None,
+            cgroup: None,
+        };
         Ok((sandbox, [theirs.socket.into(), input, output, errors]))
     }
 
@@ -177,29 +187,52 @@ impl Sandbox {
         move || channel.send(Message::KillAll)
     }
 
-    /// Runs the Plan, and returns once its every process is dead.
+    /// Enforces all of the Plan now, and leaves its command for `run` to name.
+    pub fn stage(&mut self, plan: Plan) -> Result<(), Error> {
+        let staged = Staged::new(plan);
+        self.commit(&staged.plan).map(|()| self.staged = Some(staged))
+    }
+
+    /// Whether it still waits, and is the sandbox that this Plan would make.
+    pub fn is_staged_for(&self, plan: &Plan) -> bool {
+        host::has_reader(&self.channel.socket)
+            && self.staged.as_ref().is_some_and(|staged| staged.is_for(plan))
+    }
+
+    fn commit(&mut self, plan: &Plan) -> Result<(), Error> {
+        if let Some(Init(init)) = self.init {
+            self.cores.bring_here(init);
+            let tasks = 1 + u64::from(plan.alone.is_some());
+            self.cgroup = plan
+                .cgroup
+                .as_ref()
+                .map(|wanted| Cgroup::enclose(wanted, init, tasks))
+                .transpose()?;
+        }
+        self.channel.send(Message::Run(Box::new(Cow::Borrowed(plan))));
+        Ok(())
+    }
+
+    /// Runs the Plan, or the command of one that `is_staged_for`, and returns once its every process is dead.
     pub fn run(
-        self,
+        mut self,
         plan: &Plan,
         observer: Option<Observer>,
         server: Server,
     ) -> Result<Outcome, Error> {
-        let Self { mut init, channel, streams, cores } = self;
-        init.iter().for_each(|init| cores.bring_here(init.0));
         let signals = supervisor::catch_signals().during(Layer::Process, "catching signals")?;
         observer
-            .zip(init.as_ref())
+            .zip(self.init.as_ref())
             .map_or(Ok(()), |(attach, init)| attach(init.0))
             .during(Layer::Process, "tracing the command")?;
-        let tasks = 1 + u64::from(plan.alone.is_some());
-        let cgroup = plan
-            .cgroup
-            .as_ref()
-            .zip(init.as_ref())
-            .map(|(wanted, init)| Cgroup::enclose(wanted, init.0, tasks))
-            .transpose()?;
         let spared = plan.alone.as_ref().map(|_| family::children(getpid()).unwrap_or_default());
-        channel.send(Message::Run(Box::new(Cow::Borrowed(plan))));
+        match self.staged {
+            Some(_) => {
+                self.channel.send(Message::Command(plan.program.clone().into(), plan.args.clone()))
+            }
+            None => self.commit(plan)?,
+        }
+        let Self { mut init, channel, streams, cgroup, .. } = self;
         let mut clear = || {
             init = None;
             // Init has done both, unless it was killed.

@@ -47,6 +47,8 @@ pub struct Report {
     pub blocked: Vec<String>,
     /// Limits that a failed command may have run into, by their keys in a policy.
     pub limits_reached: Vec<&'static str>,
+    /// The sandbox was built before its command came.
+    pub prepared: bool,
     /// With --repo.
     pub workspace: Option<Changes>,
     network: Option<network::Traffic>,
@@ -110,6 +112,7 @@ impl Report {
             denials: Vec::new(),
             blocked: Vec::new(),
             limits_reached: Vec::new(),
+            prepared: false,
             workspace: None,
             network: None,
             enforced: Enforced::default(),

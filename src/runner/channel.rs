@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::program::Whereabouts;
-use super::{Adapter, Agent, AuditEvent, Error, Step, Warning, Work};
+use super::{Adapter, Agent, AuditEvent, Code, Error, Step, Warning, Work};
 use crate::settings::{Price, Source};
 
 /// The worker's subcommand. Its arguments are our version and the tier.
@@ -19,13 +19,15 @@ pub const TRIAL: &str = "__try";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// It holds the key and the prompt, so it has no `Debug`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub adapter: Adapter,
     pub model: Option<String>,
     pub agent: Option<Agent>,
     pub prompt: Arc<str>,
     pub system_prompt: Arc<str>,
+    /// The call is yet to come, and is awaited this long. The texts only show which are empty.
+    pub idle: Option<Duration>,
     pub deltas: bool,
     pub binary: Whereabouts,
     pub secret: Secret,
@@ -42,7 +44,14 @@ pub struct Job {
     pub source: Source,
 }
 
+/// The second line to a worker that waits.
 #[derive(Serialize, Deserialize)]
+pub struct Texts {
+    pub prompt: Arc<str>,
+    pub system_prompt: Arc<str>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Secret {
     Key {
         env: Option<String>,
@@ -57,7 +66,9 @@ pub enum Secret {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// What is known before the CLI starts, in case the worker dies.
+    /// The CLI has made its request, and the call has not come yet.
+    Waiting,
+    /// What is known before the CLI starts, in case the worker dies. Until this, no request has left.
     Starting(Box<AuditEvent>),
     /// Where an agent works, in case the worker dies.
     Copied(PathBuf),
@@ -79,7 +90,28 @@ pub struct Answer {
     pub work: Option<Box<Work>>,
 }
 
+fn line(order: &impl Serialize) -> Result<Vec<u8>, Error> {
+    let mut line = serde_json::to_vec(order)
+        .map_err(|_| Code::InvalidConfig.because("a path is not UTF-8; rename it"))?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+impl Texts {
+    pub fn line(&self) -> Result<Vec<u8>, Error> {
+        line(self)
+    }
+}
+
 impl Job {
+    pub fn line(&self) -> Result<Vec<u8>, Error> {
+        line(self)
+    }
+
+    pub fn texts(&self) -> Texts {
+        Texts { prompt: Arc::clone(&self.prompt), system_prompt: Arc::clone(&self.system_prompt) }
+    }
+
     pub fn time_left(&self) -> Duration {
         self.timeout.saturating_sub(self.spent)
     }

@@ -26,6 +26,11 @@ pub struct RunnerConfig {
     /// Bounds each of the CLI's stdout and stderr, and the answer.
     pub max_stdout_bytes: u64,
     pub max_concurrency: usize,
+    /// How many sandboxes wait with their CLI started, for calls like the last ones. Only calls with
+    /// an API key and no tools can use one.
+    pub warm: usize,
+    /// How long each of those waits.
+    pub warm_idle: Duration,
     /// Variables of ours that the CLI gets. Its `HOME` is always an empty directory.
     pub env_passthrough: Vec<String>,
     pub prompt_gate: Option<PromptGate>,
@@ -61,6 +66,8 @@ impl Default for RunnerConfig {
             timeout: Duration::from_secs(90),
             max_stdout_bytes: 4 << 20,
             max_concurrency: 2,
+            warm: 0,
+            warm_idle: Duration::from_secs(60),
             env_passthrough: vec!["HOME".into(), "TERM".into()],
             prompt_gate: Some(PromptGate::default()),
             token_counter: None,
@@ -83,6 +90,10 @@ impl RunnerConfig {
             "max_concurrency is 0, so no call could run; make it 1 or more"
         } else if self.timeout.is_zero() || self.timeout.as_secs() > 1_000_000_000 {
             "a timeout is above 0 seconds, up to 1e9"
+        } else if self.warm > 256 {
+            "warm is over 256, and each CLI takes 100 MB or more; lower it"
+        } else if self.warm_idle.is_zero() || self.warm_idle.as_secs() > 3600 {
+            "warm_idle is above 0 seconds, up to 3600"
         } else if paths.iter().all(|path| path.is_some()) {
             "binary_path and binary_dir are both set; keep one"
         } else if paths.into_iter().flatten().any(|path| path.is_relative()) {

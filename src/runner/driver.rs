@@ -1,30 +1,30 @@
 //! One call, on the caller's side: the gate, a turn, the worker, and the audit event.
 
-use std::os::fd::OwnedFd;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
+use super::admission::admit;
 use super::channel::{self, Answer, Job, Report, Secret};
-use super::program::Whereabouts;
-use super::sandbox::{self, Sandbox};
+use super::pool::Kind;
+use super::process::Process;
 use super::{
-    AuditEvent, Call, Check, CliDelta, CliResult, Code, Count, Credential, Error, Event, Lockdown,
-    Runner, RunnerConfig, Warning,
+    AuditEvent, Call, Check, CliDelta, CliResult, Code, Count, Error, Event, Runner, Warning,
+    sandbox,
 };
-use crate::settings::Source;
 
 /// How long a worker has to kill its sandbox and save a login, before it is killed itself.
 const GRACE: Duration = Duration::from_secs(4);
 
 /// The same for an agent's, which then makes the patch.
 const SAVING: Duration = Duration::from_secs(600);
+
+/// A CLI that is starting competes for the cores, so a quick call ends before the next one starts.
+const HEAD_START: Duration = Duration::from_millis(100);
 
 pub(super) struct Driver {
     runner: Runner,
@@ -50,7 +50,7 @@ impl Driver {
     }
 
     pub async fn drive(mut self, call: Call, deltas: bool, mut cancelled: oneshot::Receiver<()>) {
-        let Runner { config, slots } = self.runner.clone();
+        let Runner { config, slots, .. } = self.runner.clone();
         let outcome = async {
             let admitted = async {
                 Ok::<_, Error>((admit(&config, call, deltas).await?, slots.acquire().await))
@@ -61,13 +61,13 @@ impl Driver {
                 admitted = admitted => admitted?,
             };
             let began = Instant::now();
-            let mut outcome = self.work(&job, &mut cancelled).await;
+            let mut outcome = self.warm_or_cold(&mut job, &mut cancelled).await;
             // A token can be withdrawn before its date, and the CLI had no way to refresh it.
             if let (Err(Error { code: Code::AuthFailed, .. }), Secret::Login { refresh, .. }) =
                 (&outcome, &mut job.secret)
             {
                 (*refresh, job.spent) = (true, began.elapsed());
-                outcome = self.work(&job, &mut cancelled).await;
+                outcome = self.cold(&job, &mut cancelled).await;
             }
             Ok((outcome?, job))
         };
@@ -86,16 +86,51 @@ impl Driver {
         let _ = self.events.send(result);
     }
 
-    async fn work(
+    async fn warm_or_cold(
+        &mut self,
+        job: &mut Job,
+        cancelled: &mut oneshot::Receiver<()>,
+    ) -> Result<Answer, Error> {
+        let Runner { config, pool, .. } = self.runner.clone();
+        let Some(kind) = Kind::of(job, &config) else { return self.cold(job, cancelled).await };
+        let (waiting, began) = (pool.take(&kind), Instant::now());
+        let (pool, (_running, ended)) = (Arc::downgrade(&{ pool }), oneshot::channel::<()>());
+        tokio::spawn(async move {
+            let _ = timeout(HEAD_START, ended).await;
+            if let Some(pool) = pool.upgrade() {
+                pool.refill(&kind, &config).await;
+            }
+        });
+        if let Some(process) = waiting {
+            let outcome = self.work(process, job.texts().line()?, job, cancelled).await;
+            job.spent = began.elapsed();
+            if self.audit.warm || cancelled.is_terminated() || job.time_left().is_zero() {
+                return outcome;
+            }
+            // It was stale or dead, and has sent nothing.
+            self.learn(AuditEvent::default());
+        }
+        self.cold(job, cancelled).await
+    }
+
+    async fn cold(
         &mut self,
         job: &Job,
         cancelled: &mut oneshot::Receiver<()>,
     ) -> Result<Answer, Error> {
-        let mut line = serde_json::to_vec(job)
-            .map_err(|_| Code::InvalidConfig.because("a path is not UTF-8; rename it"))?;
-        line.push(b'\n');
-        let (mut worker, socket) =
-            start(&self.runner.config).map_err(|error| sandbox::cannot_start(&error))?;
+        let line = job.line()?;
+        self.work(Process::start(&self.runner.config)?, line, job, cancelled).await
+    }
+
+    async fn work(
+        &mut self,
+        Process { channel, reaper }: Process,
+        line: Vec<u8>,
+        job: &Job,
+        cancelled: &mut oneshot::Receiver<()>,
+    ) -> Result<Answer, Error> {
+        let socket =
+            UnixStream::from_std(channel).map_err(|error| sandbox::cannot_start(&error))?;
         let (reports, mut orders) = socket.into_split();
         let give_up = async {
             let order = async {
@@ -118,6 +153,8 @@ impl Driver {
             let mut reports = BufReader::new(reports).lines();
             while let Ok(Some(line)) = reports.next_line().await {
                 match serde_json::from_str(&line).ok()? {
+                    Report::Waiting => {}
+                    Report::Delta(_) if !job.deltas => {}
                     Report::Starting(audit) => self.learn(*audit),
                     Report::Copied(tree) => copy = Some(tree),
                     Report::Step(step) => _ = self.events.send(Ok(Event::Step(step))),
@@ -138,14 +175,9 @@ impl Driver {
             why = give_up => Err(Some(why)),
         };
         match ended {
-            Ok(outcome) => {
-                // Left to tokio's orphans, it would install a SIGCHLD handler in the caller.
-                tokio::spawn(async move { worker.wait().await });
-                outcome
-            }
+            Ok(outcome) => outcome,
             Err(why) => {
-                let _ = worker.start_kill();
-                let status = timeout(GRACE, worker.wait()).await.ok().and_then(Result::ok);
+                let status = timeout(GRACE, reaper.kill()).await.ok().flatten();
                 let status = status.map_or("stuck".into(), |status| status.to_string());
                 let error = why.unwrap_or_else(|| {
                     Code::Crashed.because(format!(
@@ -228,86 +260,4 @@ impl Drop for Driver {
             self.record(Some(&Error::cancelled()));
         }
     }
-}
-
-/// All that can be refused without starting anything.
-async fn admit(config: &RunnerConfig, call: Call, deltas: bool) -> Result<Job, Error> {
-    let (adapter, model, agent) = (call.adapter.clone(), call.model.clone(), call.agent.clone());
-    let texts = tokio::task::spawn_blocking(|| call.into_texts())
-        .await
-        .map_err(|_| Error::cancelled())??;
-    if agent.is_some() && config.sandbox == Sandbox::Flags {
-        return Err(Code::SandboxRequired
-            .because("only a sandbox can hold an agent's tools; use the OS tier"));
-    } else if (config.sandbox, adapter.lockdown()) == (Sandbox::Flags, Lockdown::Partial) {
-        return Err(Code::SandboxRequired.because(format!(
-            "{}'s own switches do not lock it down; use the OS tier",
-            adapter.name()
-        )));
-    }
-    let secret = match config.credential.clone() {
-        Some(Credential::ApiKey(key)) => Secret::Key { env: key.env, value: key.value },
-        Some(Credential::OwnLogin(_)) if agent.is_some() => {
-            return Err(Code::CredentialInvalid.because("an agent's commands could read a login, and no broker would keep its limits; use an API key"));
-        }
-        Some(Credential::OwnLogin(login)) => Secret::Login { file: login.file, refresh: false },
-        None => {
-            return Err(
-                Code::CredentialMissing.because("no credential is set; give an ApiKey or OwnLogin")
-            );
-        }
-    };
-    let prompt = Arc::from(texts.prompt);
-    if let Some(gate) = &config.prompt_gate {
-        let found = timeout(config.timeout, gate.0(Arc::clone(&prompt))).await;
-        let pattern_ids = found.map_err(|_| Error::timeout(config.timeout))?;
-        if !pattern_ids.is_empty() {
-            let message = format!(
-                "the prompt gate refused the prompt ({}); reword it, or turn the gate off with --no-gate",
-                pattern_ids.join(", ")
-            );
-            return Err(Error { pattern_ids, ..Code::PromptRefused.because(message) });
-        }
-    }
-    let in_directory =
-        config.binary_dir.as_ref().map(|directory| directory.join(adapter.command()));
-    let path = config.binary_path.clone().or(in_directory);
-    Ok(Job {
-        adapter,
-        model,
-        agent,
-        prompt,
-        system_prompt: texts.system.into(),
-        deltas,
-        binary: Whereabouts { path, lax: config.allow_path_lookup },
-        secret,
-        container_engine: config.container_engine.clone(),
-        timeout: config.timeout,
-        spent: Duration::ZERO,
-        max_bytes: config.max_stdout_bytes,
-        env_passthrough: config.env_passthrough.clone(),
-        base_url: config.base_url.clone(),
-        policies: config.policies.clone(),
-        resolve: config.resolve.clone(),
-        ca_certs: config.ca_certs.clone(),
-        source: Source {
-            config: config.config_file.clone(),
-            allow_outside_cache_root: config.allow_outside_cache_root,
-        },
-    })
-}
-
-/// In a group of its own, so that a terminal's Ctrl-C is the caller's to handle.
-fn start(config: &RunnerConfig) -> std::io::Result<(Child, UnixStream)> {
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    let tier = config.sandbox.name();
-    let worker = sandbox::worker(config.launcher.as_deref())
-        .args([channel::WORKER, channel::VERSION, tier])
-        .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .process_group(0)
-        .spawn()?;
-    ours.set_nonblocking(true)?;
-    Ok((worker, UnixStream::from_std(ours)?))
 }

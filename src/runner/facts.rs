@@ -10,6 +10,8 @@ pub enum Fact {
     InputTokens(u64),
     OutputTokens(u64),
     Cost(f64),
+    /// The CLI has made its request before the call has come.
+    Held,
     /// A request has left for the vendor.
     Sent,
     /// The answer is whole.

@@ -28,7 +28,7 @@ pub fn wire(bytes: &[u8]) {
     };
     for path in PATHS {
         let (facts, mut heard) = mpsc::unbounded_channel();
-        let locked = wire::Warden::new(String::new(), texts(), facts.clone());
+        let locked = wire::Warden::new(String::new(), Arc::new(texts().into()), facts.clone());
         if let Ok((sent, _)) = locked.admit(path, bytes) {
             assert!(!has_member(&serde_json::from_slice(&sent).expect("we wrote it"), "tools"));
         }

@@ -18,6 +18,7 @@
 //! blocks. It needs a tokio runtime with IO and time.
 
 pub mod adapters;
+mod admission;
 mod agent;
 mod call;
 mod channel;
@@ -30,11 +31,12 @@ mod fold;
 pub(crate) mod fuzz;
 pub mod gate;
 mod outcome;
+mod pool;
 mod prices;
+mod process;
 #[doc(hidden)]
 pub mod program;
 mod sandbox;
-
 pub mod transcript;
 mod wire;
 pub(crate) mod worker;
@@ -56,23 +58,34 @@ use std::task::{Context, Poll, ready};
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-/// Makes calls with one config, and at most `max_concurrency` at once. Clones share that limit.
+/// Makes calls with one config, and at most `max_concurrency` at once. Clones share that limit, and
+/// the CLIs that wait, which die with the last clone.
 #[derive(Debug, Clone)]
 pub struct Runner {
     config: Arc<RunnerConfig>,
     slots: Arc<Semaphore>,
+    pool: Arc<pool::Pool>,
 }
 
 impl Runner {
     pub fn new(config: RunnerConfig) -> Result<Self, Error> {
         config.check()?;
         let slots = Semaphore::new(config.max_concurrency.min(Semaphore::MAX_PERMITS));
-        Ok(Self { config: config.into(), slots: slots.into() })
+        Ok(Self { config: config.into(), slots: slots.into(), pool: Arc::default() })
     }
 
     /// A runner with another config, whose calls count against this one's limit.
     pub fn with_config(&self, config: RunnerConfig) -> Result<Self, Error> {
-        config.check().map(|()| Self { config: config.into(), slots: Arc::clone(&self.slots) })
+        config.check().map(|()| Self { config: config.into(), ..self.clone() })
+    }
+
+    /// Starts `RunnerConfig::warm` CLIs for calls like this one, whose prompt is not used, and returns
+    /// once they all wait. Without it, a runner starts them after its first call.
+    pub async fn warm_up(&self, like: impl Into<Call>) -> Result<(), Error> {
+        let job = admission::job(&self.config, like.into(), true).await?;
+        let Some(kind) = pool::Kind::of(&job, &self.config) else { return Ok(()) };
+        let filled = tokio::time::timeout(job.timeout, self.pool.fill(kind, &self.config));
+        filled.await.unwrap_or_else(|_| Err(Error::timeout(job.timeout)))
     }
 
     /// Dropping the future kills the sandbox.

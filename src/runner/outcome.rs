@@ -91,6 +91,8 @@ pub struct AuditEvent {
     pub argv: Vec<String>,
     pub env_names: Vec<String>,
     pub check: Option<Check>,
+    /// The CLI was started before the call.
+    pub warm: bool,
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
     /// The CLI's status, if it exited.

@@ -12,7 +12,7 @@ use crate::settings::{Pinned, Settings, Source};
 use crate::text::quoted;
 
 /// What the config says of a CLI.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Whereabouts {
     pub path: Option<PathBuf>,
     /// Look on `PATH`, and vet nothing that is not pinned.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
-use safe_cli_runner::runner::{Check, Event, Runner, Sandbox};
+use safe_cli_runner::runner::{Check, Event, Runner, RunnerConfig, Sandbox};
 
 use crate::subject::{Bed, KEY, PROMPT, block_on, strings};
 use crate::support::vendor::{HELLO, Reply};
@@ -23,6 +24,7 @@ macro_rules! behaviours {
                 no_broken_reply_is_passed_off_as_the_answer,
                 a_stop_at_the_token_limit_is_marked,
                 a_long_answer_arrives_whole,
+                a_cli_that_waits_sends_nothing_until_its_call,
                 a_tool_call_is_a_violation_and_the_content_is_withheld);
         }
     )*};
@@ -207,4 +209,23 @@ pub fn two_calls_at_once_share_one_refresh_which_is_saved(bed: &Bed) {
         "{saved}"
     );
     assert_eq!(bed.w.host(&format!("stat -c %a {}", bed.w.name(&bed.login_file()))).ok(), "600");
+}
+
+pub fn a_cli_that_waits_sends_nothing_until_its_call(bed: &Bed) {
+    block_on(async {
+        let runner = Runner::new(RunnerConfig { warm: 1, ..bed.config() }).unwrap();
+        let can_wait = !bed.subject.own_login && bed.subject.sandbox != Sandbox::Flags;
+        tokio::time::sleep(Duration::from_millis(30)).await;
+        runner.warm_up(bed.call().system_prompt("Unused.")).await.unwrap();
+        // Gemini waits only a second for its input.
+        tokio::time::sleep(Duration::from_millis(if can_wait { 1200 } else { 0 })).await;
+        assert!(bed.vendor.calls().is_empty());
+        let result = runner.run(bed.call().system_prompt("Be brief.")).await.unwrap();
+        assert_eq!((&*result.content, result.audit.warm), ("Hello from mock.", can_wait));
+        let body = bed.request().body;
+        assert!(
+            strings(&body).contains(&PROMPT) && body.to_string().contains("Be brief."),
+            "{body}"
+        );
+    })
 }

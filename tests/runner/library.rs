@@ -21,7 +21,7 @@ fn audited(bed: &Bed) -> (RunnerConfig, Arc<Mutex<Vec<AuditEvent>>>) {
     (RunnerConfig { audit, ..bed.config() }, events)
 }
 
-async fn until(mut happened: impl FnMut() -> bool) {
+pub async fn until(mut happened: impl FnMut() -> bool) {
     let wait = async {
         while !happened() {
             tokio::time::sleep(Duration::from_millis(5)).await;

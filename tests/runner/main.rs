@@ -3,6 +3,7 @@
 #[macro_use]
 mod behaviour;
 mod adapters;
+mod batch;
 mod cache;
 mod endings;
 mod headless;
@@ -14,6 +15,7 @@ mod run;
 mod subject;
 #[path = "../support/mod.rs"]
 mod support;
+mod warm;
 
 use safe_cli_runner::runner::Sandbox;
 use serde_json::Value;

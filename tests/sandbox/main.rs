@@ -19,6 +19,7 @@ mod limits;
 mod output;
 mod pins;
 mod policies;
+mod prepared;
 mod processes;
 mod report;
 mod startup;

@@ -8,6 +8,7 @@ with the object that started it, or with this program.
 
 from .asynchronous import AsyncProcess, run_async, start
 from .blocking import Popen, run
+from .prepared import Prepared
 from .protocol import Completed, Options, Report
 
-__all__ = ["AsyncProcess", "Completed", "Options", "Popen", "Report", "run", "run_async", "start"]
+__all__ = ["AsyncProcess", "Completed", "Options", "Popen", "Prepared", "Report", "run", "run_async", "start"]

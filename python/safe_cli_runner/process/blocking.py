@@ -6,12 +6,16 @@ import subprocess
 import time
 from typing import Any, Unpack
 
+from .. import _native
 from . import protocol
 from .protocol import Args, Completed, Options, Report, Stream
 
 
 class Popen(subprocess.Popen[Any]):
     """A running command. `kill` ends its every process; other signals are passed on to it."""
+
+    args: Args
+    _IS_AHEAD = False
 
     def __init__(
         self,
@@ -31,7 +35,7 @@ class Popen(subprocess.Popen[Any]):
         self._channel, theirs, launcher = protocol.connect()
         with theirs:
             super().__init__(
-                launcher,
+                launcher + [_native.AHEAD] * self._IS_AHEAD,
                 bufsize,
                 stdin=stdin,
                 stdout=stdout,
@@ -98,7 +102,7 @@ def run(
     Raises `CommandRefused` if it never started. `TimeoutExpired`, `CliOutputLimitError` and, with
     `check`, `CalledProcessError` have the output so far and the report in `completed`.
     """
-    with Popen(
+    process = Popen(
         args,
         stdin=stdin if input is None else subprocess.PIPE,
         stdout=subprocess.PIPE if capture_output else stdout,
@@ -107,11 +111,16 @@ def run(
         encoding=encoding,
         errors=errors,
         **options,
-    ) as process:
+    )
+    return _complete(process, input, options.get("timeout"), check)
+
+
+def _complete(process: Popen, input: str | bytes | None, timeout: float | None, check: bool) -> Completed:
+    with process:
         try:
             output, complaints = process.communicate(input)
         except BaseException:
             process.kill()
             raise
-    done = Completed(args, output, complaints, process.report)
-    return protocol.conclude(done, options.get("timeout"), check)
+    done = Completed(process.args, output, complaints, process.report)
+    return protocol.conclude(done, timeout, check)

@@ -90,9 +90,13 @@ class Completed(subprocess.CompletedProcess[Any]):
         self.report = report
 
 
-def request(args: Args, options: Mapping[str, Any]) -> bytes:
+def words(args: Args) -> list[str]:
     if isinstance(args, str | bytes):
         raise TypeError('args is a list, such as ["ls", "-l"]; no shell reads it')
+    return [os.fsdecode(arg) for arg in args]
+
+
+def request(args: Args, options: Mapping[str, Any]) -> bytes:
     flags = []
     for name, given in options.items():
         flag = "--" + name.removesuffix("_pass").replace("_", "-")
@@ -104,7 +108,7 @@ def request(args: Args, options: Mapping[str, Any]) -> bytes:
             elif value is not None and value is not False:
                 text = str(value) if isinstance(value, int | float) else os.fsdecode(value)
                 flags.append(f"{flag}={text}")
-    return _native.exec_request(flags, [os.fsdecode(arg) for arg in args])
+    return _native.exec_request(flags, words(args))
 
 
 def connect() -> tuple[socket.socket, socket.socket, list[str]]:

@@ -34,18 +34,18 @@ pub struct Run {
     prompt: Option<String>,
     /// claude-code, codex, gemini, opencode, or an adapter file
     #[arg(long, value_name = "NAME|FILE", default_value = "claude-code")]
-    adapter: PathBuf,
+    pub adapter: PathBuf,
     /// The CLI, in place of the one that `safe-cli pin` stored
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
     /// For opencode, PROVIDER/MODEL
     #[arg(long, value_name = "NAME")]
-    model: Option<String>,
+    pub model: Option<String>,
     #[arg(long, value_name = "FILE")]
     system_prompt_file: Option<PathBuf>,
     /// The origin of the vendor's API, with any path prefix
     #[arg(long, value_name = "URL")]
-    base_url: Option<String>,
+    pub base_url: Option<String>,
     /// Use the CLI's own login, and no key
     #[arg(long)]
     own_login: bool,
@@ -67,7 +67,7 @@ pub struct Run {
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
     /// Add a policy to the adapter's
     #[arg(long, value_name = "NAME|FILE")]
     policy: Vec<PathBuf>,
@@ -77,6 +77,16 @@ pub struct Run {
     /// Also trust the CA certificates in this PEM file
     #[arg(long, value_name = "FILE")]
     ca_cert: Vec<PathBuf>,
+
+    /// Make a call for each line of JSON, and print a line for each; - is standard input
+    #[arg(long, value_name = "FILE", help_heading = "Batch", conflicts_with_all = ["prompt", "allow_tools", "output_format"])]
+    pub batch: Option<PathBuf>,
+    /// How many calls run at once
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=256), requires = "batch", help_heading = "Batch")]
+    pub concurrency: u16,
+    /// Drop the answers that an unfinished run of this batch has kept
+    #[arg(long, requires = "batch", help_heading = "Batch")]
+    pub restart: bool,
 
     #[command(flatten)]
     agent: super::agent::Flags,
@@ -143,12 +153,15 @@ impl Run {
         })
     }
 
+    pub fn system_prompt(&self) -> Result<String, Error> {
+        let read =
+            |path: &PathBuf| read_text(&path.to_string_lossy(), File::open(path), MAX_PROMPT_BYTES);
+        self.system_prompt_file.as_ref().map_or(Ok(String::new()), read)
+    }
+
     pub fn call(self) -> Result<Call, Error> {
         let adapter = Adapter::find(&self.adapter)?;
-        let system_prompt = self
-            .system_prompt_file
-            .map(|path| read_text(&path.to_string_lossy(), File::open(&path)));
-        let system_prompt = system_prompt.transpose()?.unwrap_or_default();
+        let system_prompt = self.system_prompt()?;
         let prompt = match self.prompt {
             Some(prompt) => prompt,
             None if stdin().is_terminal() => {
@@ -156,7 +169,7 @@ impl Run {
                     Code::InvalidInput.because("there is no prompt; give -p, or pipe one in")
                 );
             }
-            None => read_text("standard input", Ok(stdin()))?,
+            None => read_text("standard input", Ok(stdin()), MAX_PROMPT_BYTES)?,
         };
         let call = Call::new(prompt).adapter(&adapter).system_prompt(system_prompt);
         let call = self.agent.into_agent().into_iter().fold(call, Call::agent);
@@ -164,14 +177,17 @@ impl Run {
     }
 }
 
-fn read_text(name: &str, source: std::io::Result<impl Read>) -> Result<String, Error> {
+pub fn read_text(
+    name: &str,
+    source: std::io::Result<impl Read>,
+    most: usize,
+) -> Result<String, Error> {
     let refuse =
         |problem: &str| Code::InvalidInput.because(format!("cannot read {name}: {problem}"));
     let mut bytes = Vec::new();
-    let read =
-        source.and_then(|source| source.take(MAX_PROMPT_BYTES as u64 + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| refuse(&host::describe(&error)))? > MAX_PROMPT_BYTES {
-        return Err(refuse(&format!("it is over {} MiB; shorten it", MAX_PROMPT_BYTES >> 20)));
+    let read = source.and_then(|source| source.take(most as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| refuse(&host::describe(&error)))? > most {
+        return Err(refuse(&format!("it is over {} MiB; shorten it", most >> 20)));
     }
     let text =
         String::from_utf8(bytes).map_err(|_| refuse("it is not UTF-8 text; save it as UTF-8"))?;

@@ -2,7 +2,9 @@
 
 mod agent;
 mod args;
+mod batch;
 mod printer;
+mod progress;
 mod text;
 
 pub use args::{HELP, Run};
@@ -24,6 +26,9 @@ pub fn run(args: Run) -> u8 {
     if args.output_profile.is_some() && format != Format::StreamJson {
         return misused(format, profile, "--output-profile needs --output-format stream-json");
     }
+    if let Some(path) = &args.batch {
+        return batch::run(&args, path);
+    }
     report(format, profile, args.about(), async |printer, stop| answer(args, printer, stop).await)
 }
 
@@ -39,31 +44,21 @@ fn report(
     work: impl AsyncFnOnce(&Printer, &mut Stop) -> Result<CliResult, Error>,
 ) -> u8 {
     let (printer, closed) = Printer::start(format, profile, about);
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .expect("starting a runtime");
+    let runtime = runtime();
     let status = runtime.block_on(async {
         let mut stop = Stop::new(closed);
         printer.send(Event::Start);
         let outcome = work(&printer, &mut stop).await;
         let status = headless::exit_code(&outcome);
-        let mut written = printer.end(outcome);
-        // Once told to stop, we wait only briefly for a reader that has stalled.
-        let give_up = async {
-            if !stop.asked {
-                stop.next().await;
-            }
-            tokio::time::sleep(printer::PATIENCE).await;
-        };
-        tokio::select! {
-            written = &mut written => written.ok().flatten().unwrap_or(status),
-            () = give_up => headless::CANCELLED,
-        }
+        stop.patiently(printer.end(outcome)).await.unwrap_or(status)
     });
     // Standard input may never end.
     runtime.shutdown_background();
     status
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().expect("starting a runtime")
 }
 
 async fn answer(args: Run, printer: &Printer, stop: &mut Stop) -> Result<CliResult, Error> {
@@ -77,14 +72,14 @@ async fn answer(args: Run, printer: &Printer, stop: &mut Stop) -> Result<CliResu
         runner.stream(call.inspect_err(|error| runner.audit_refusal(&adapter, error))?);
     let outcome = loop {
         tokio::select! {
-                    item = stream.next() => match item.expect("a stream has a last item") {
-                        Ok(runner::Event::Delta(delta)) => printer.send(Event::Delta(delta.text)),
-                        Ok(runner::Event::Step(step)) => printer.send(Event::Step(step)),
-        Ok(runner::Event::Result(result)) => break Ok(*result),
-                        Err(error) => break Err(error),
-                    },
-                    () = stop.next() => stream.cancel(),
-                }
+            item = stream.next() => match item.expect("a stream has a last item") {
+                Ok(runner::Event::Delta(delta)) => printer.send(Event::Delta(delta.text)),
+                Ok(runner::Event::Step(step)) => printer.send(Event::Step(step)),
+                Ok(runner::Event::Result(result)) => break Ok(*result),
+                Err(error) => break Err(error),
+            },
+            () = stop.next() => stream.cancel(),
+        }
         hooks::crash_if_asked();
     };
     unlogged.get().cloned().map_or(outcome, Err)
@@ -106,6 +101,21 @@ impl Stop {
         let signals = kinds
             .map(|kind| signal(kind).unwrap_or_else(|error| panic!("{}", host::describe(&error))));
         Self { signals: signals.collect(), closed, asked: false }
+    }
+
+    /// Waits for the output, and gives the exit status if it failed. Once told to stop, we wait only
+    /// briefly for a reader that has stalled.
+    async fn patiently(&mut self, written: oneshot::Receiver<Option<u8>>) -> Option<u8> {
+        let give_up = async {
+            if !self.asked {
+                self.next().await;
+            }
+            tokio::time::sleep(printer::PATIENCE).await;
+        };
+        tokio::select! {
+            written = written => written.ok().flatten(),
+            () = give_up => Some(headless::CANCELLED),
+        }
     }
 
     async fn next(&mut self) {

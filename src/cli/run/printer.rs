@@ -15,7 +15,7 @@ use crate::runner::{CliResult, Code, Error};
 
 pub const PATIENCE: Duration = Duration::from_secs(1);
 /// How often progress is drawn, and the reader looked for.
-const TICK: Duration = Duration::from_millis(100);
+pub const TICK: Duration = Duration::from_millis(100);
 
 pub struct Printer {
     /// `--max-stdout` bounds what waits here.
@@ -39,13 +39,7 @@ impl Printer {
             Form::Json { encoder, lines: Lines::default(), has_warnings, names_patch }
         });
         let writer = thread::spawn(move || {
-            let status = form.follow(&queue).err().map(|error| match error.kind() {
-                ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => CANCELLED,
-                _ => {
-                    say(format_args!("writing the output failed: {}", host::describe(&error)));
-                    super::FAILED
-                }
-            });
+            let status = form.follow(&queue).err().map(status_of);
             let _ = (status.map(|_| close.send(())), done.send(status));
         });
         let last = events.clone();
@@ -75,6 +69,15 @@ impl Printer {
         self.send(Event::End(outcome.into()));
         self.written
     }
+}
+
+/// For output that could not be written.
+pub fn status_of(error: io::Error) -> u8 {
+    if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) {
+        return CANCELLED;
+    }
+    say(format_args!("writing the output failed: {}", host::describe(&error)));
+    super::FAILED
 }
 
 impl Form {

@@ -1,22 +1,15 @@
 //! A run for a person: progress on a terminal, and then the answer.
 
-use std::io::{self, IsTerminal, Write, stderr, stdout};
-use std::time::{Duration, Instant};
+use std::io::{self, IsTerminal, Write, stdout};
 
-use nix::unistd::{getpgrp, tcgetpgrp};
-
+use super::progress::Progress;
 use crate::cli::print::{Patient, inert, readable, say};
 use crate::headless::Event;
 use crate::runner::Step;
 
-const REDRAW: Duration = Duration::from_millis(100);
-const CLEAR: &str = "\r\x1b[K";
-
 pub struct Text {
     adapter: String,
-    started: Instant,
-    /// `None` until progress is drawn.
-    drawn: Option<Instant>,
+    progress: Progress,
     characters: usize,
     tool_calls: usize,
 }
@@ -25,7 +18,7 @@ impl Text {
     pub fn new(adapter: &str) -> Self {
         // Short enough that the line never wraps.
         let adapter = inert(adapter).chars().take(20).collect();
-        Self { adapter, started: Instant::now(), drawn: None, characters: 0, tool_calls: 0 }
+        Self { adapter, progress: Progress::new(), characters: 0, tool_calls: 0 }
     }
 
     /// `None` says that time has passed. No text is shown before it has passed every check.
@@ -42,7 +35,7 @@ impl Text {
                 return Ok(());
             }
         };
-        self.clear();
+        self.progress.clear();
         let result = match outcome {
             Ok(result) => result,
             Err(error) => {
@@ -68,37 +61,12 @@ impl Text {
     }
 
     fn draw(&mut self) {
-        let is_shown = || {
-            tcgetpgrp(stderr()) == Ok(getpgrp())
-                && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+        let state = match (self.tool_calls, self.characters) {
+            (0, 0) => "waiting".into(),
+            (0, characters) => format!("{characters} characters"),
+            (calls, _) => format!("{calls} tool calls"),
         };
-        if self.drawn.unwrap_or(self.started).elapsed() >= REDRAW && is_shown() {
-            let state = if self.tool_calls > 0 {
-                format!("{} tool calls", self.tool_calls)
-            } else if self.characters == 0 {
-                "waiting".into()
-            } else {
-                format!("{} characters", self.characters)
-            };
-            let _ = write!(
-                stderr(),
-                "{CLEAR}{}: {state}, {:.1} s",
-                self.adapter,
-                self.started.elapsed().as_secs_f64()
-            );
-            self.drawn = Some(Instant::now());
-        }
-    }
-
-    fn clear(&mut self) {
-        if self.drawn.take().is_some() {
-            let _ = stderr().write_all(CLEAR.as_bytes());
-        }
-    }
-}
-
-impl Drop for Text {
-    fn drop(&mut self) {
-        self.clear();
+        self.progress
+            .draw(|spent| format!("{}: {state}, {:.1} s", self.adapter, spent.as_secs_f64()));
     }
 }

@@ -117,7 +117,7 @@ pub(super) fn commit(
         message::pass(&commands, &[0], &[listener.as_raw_fd(), own.as_raw_fd()]).map(drop)
     };
     let stdio = streams.stdio(pty.as_ref()).during(Layer::Streams, "choosing the streams")?;
-    let command = command::start(plan, cores, stdio, pty.as_ref(), &ruleset, &first)?;
+    let command = command::start(plan, channel, cores, stdio, pty.as_ref(), &ruleset, &first)?;
     streams.close_pipes();
 
     // Landlock knows the directory in /proc by its inode, which lasts while it is open.

@@ -14,10 +14,13 @@ pub use gemini::Gemini;
 pub use request::StandIn;
 pub use responses::Responses;
 
+use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 
 use hyper::{HeaderMap, Response};
 use serde_json::Value;
+use tokio::sync::SetOnce;
 use tokio::sync::mpsc::UnboundedSender;
 
 use self::reply::{Framing, Watched};
@@ -31,7 +34,7 @@ const MAX_ATTEMPTS: u8 = 4;
 pub struct Warden {
     /// What the CLI has for a key. With no sandbox, other users can reach the broker too.
     placeholder: String,
-    texts: [StandIn; 2],
+    texts: Arc<SetOnce<[StandIn; 2]>>,
     facts: UnboundedSender<Fact>,
     /// A request is out, or has been answered.
     spent: AtomicBool,
@@ -39,7 +42,11 @@ pub struct Warden {
 }
 
 impl Warden {
-    pub fn new(placeholder: String, texts: [StandIn; 2], facts: UnboundedSender<Fact>) -> Self {
+    pub fn new(
+        placeholder: String,
+        texts: Arc<SetOnce<[StandIn; 2]>>,
+        facts: UnboundedSender<Fact>,
+    ) -> Self {
         Self { placeholder, texts, facts, spent: false.into(), attempts: 0.into() }
     }
 
@@ -59,10 +66,17 @@ impl egress::Warden for Warden {
         is_model_call(&self.placeholder, path, headers)
     }
 
+    fn ready(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        if !self.texts.initialized() {
+            self.tell(Fact::Held);
+        }
+        Box::pin(async { _ = self.texts.wait().await })
+    }
+
     fn admit(&self, _: &str, body: &[u8]) -> Result<(Vec<u8>, usize), &'static str> {
         let admitted = match self.spent.swap(true, SeqCst) {
             true => Err(explain(Code::SecondTurn)),
-            false => request::rewrite(body, &self.texts),
+            false => request::rewrite(body, self.texts.get().expect("it was ready")),
         };
         self.attempts.fetch_add(admitted.is_ok().into(), SeqCst);
         self.tell(

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::login::Login;
 use super::tier::Tier;
+use super::waiting::Blanks;
 use crate::egress::{Broker, Key, Listener, Reason};
 use crate::host::{self, Caller};
 use crate::policy::route::BaseUrl;
@@ -17,7 +18,7 @@ use crate::resolve;
 use crate::runner::adapters::recipe::Choice;
 use crate::runner::channel::{Job, Secret};
 use crate::runner::facts::Fact;
-use crate::runner::wire::{self, StandIn, Warden};
+use crate::runner::wire::{self, Warden};
 use crate::runner::{Code, Error};
 
 const BASE_URL: Origin = Origin::Flag("--base-url");
@@ -29,6 +30,8 @@ pub struct Access {
     pub base_url: Option<String>,
     pub placeholder: Option<String>,
     pub broker: Option<Broker>,
+    /// For a call that is yet to come.
+    pub blanks: Option<Blanks>,
     pub login: Option<Login>,
     pub on_denial: Option<Listener>,
 }
@@ -49,20 +52,25 @@ impl Access {
             Secret::Key { env, value } => {
                 let mut broker =
                     broker(policy, choice, chosen.as_ref(), env.as_deref(), value.as_deref())?;
-                let (placeholder, texts) = (
-                    format!("safe-cli-placeholder-{}", random()?),
-                    [&job.prompt, &job.system_prompt],
-                );
-                let texts = [stand_in(texts[0])?, stand_in(texts[1])?];
-                let [prompt, system_prompt] = texts
-                    .each_ref()
-                    .map(|one| if one.text.is_empty() { "" } else { &one.token }.into());
+                let placeholder = format!("safe-cli-placeholder-{}", random()?);
+                let tokens = [random()?, random()?].map(|random| format!("text{random}"));
+                let token =
+                    |text: &str, token: &str| if text.is_empty() { "" } else { token }.into();
+                let (prompt, system_prompt) =
+                    (token(&job.prompt, &tokens[0]), token(&job.system_prompt, &tokens[1]));
+                let blanks = Blanks { tokens, texts: Arc::default() };
                 broker.warden = Some(match job.agent.clone() {
                     Some(agent) => {
+                        let texts = blanks.stand_ins(job.texts());
                         Arc::new(wire::agent::Warden::new(placeholder.clone(), texts, agent, facts))
                     }
-                    None => Arc::new(Warden::new(placeholder.clone(), texts, facts)),
+                    None => {
+                        Arc::new(Warden::new(placeholder.clone(), Arc::clone(&blanks.texts), facts))
+                    }
                 });
+                if job.idle.is_none() {
+                    blanks.fill(job.texts());
+                }
                 let base_url = Some(format!("http://{}", tier.broker_address()?));
                 let (placeholder, broker) = (Some(placeholder), Some(broker));
                 Ok(Self {
@@ -71,6 +79,7 @@ impl Access {
                     base_url,
                     placeholder,
                     broker,
+                    blanks: job.idle.and(Some(blanks)),
                     login: None,
                     on_denial: None,
                 })
@@ -99,6 +108,7 @@ impl Access {
                     base_url: chosen.map(|origin| origin.to_string()),
                     placeholder: None,
                     broker: None,
+                    blanks: None,
                     login: Some(login),
                     on_denial: Some(on_denial),
                 })
@@ -145,10 +155,6 @@ fn broker(
         Code::CredentialInvalid.because(format!("{source} is no key: {}", Key::RULE))
     })?;
     Ok(Broker { name, route, origin, key, warden: None })
-}
-
-fn stand_in(text: &Arc<str>) -> Result<StandIn, Error> {
-    Ok(StandIn { token: format!("text{}", random()?), text: Arc::clone(text) })
 }
 
 fn random() -> Result<String, Error> {

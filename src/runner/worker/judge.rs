@@ -24,6 +24,10 @@ pub struct Judge<'a> {
     /// The parts of the answer that are yet to go out as deltas.
     untold: Vec<Range<usize>>,
     sent: bool,
+    /// It was started before its call, and has taken one.
+    pub is_warm: bool,
+    /// `Waiting` is yet to be told.
+    is_held: bool,
     finished: bool,
     setback: Option<Error>,
     failure: Option<Error>,
@@ -51,6 +55,8 @@ impl<'a> Judge<'a> {
             cost,
             untold,
             sent,
+            is_warm: false,
+            is_held: false,
             finished,
             setback,
             failure,
@@ -110,6 +116,7 @@ impl<'a> Judge<'a> {
             Fact::InputTokens(count) => self.answer.input_tokens = Some(count),
             Fact::OutputTokens(count) => self.answer.output_tokens = Some(count),
             Fact::Cost(cost) => self.cost = Some(cost),
+            Fact::Held => self.is_held = true,
             Fact::Sent => (self.sent, self.setback) = (true, None),
             Fact::Finished { truncated: true } if self.answer.text.trim().is_empty() => {
                 self.fail(Code::EmptyResponse.because(
@@ -191,6 +198,9 @@ impl<'a> Judge<'a> {
 
     /// After each batch of facts, so that text which came with a violation is never told.
     pub fn tell(&mut self, unsent: &mut Vec<u8>, is_last: bool) {
+        if std::mem::take(&mut self.is_held) {
+            Report::Waiting.write_to(unsent);
+        }
         for part in self.untold.drain(..).filter(|_| self.failure.is_none()) {
             Report::Delta(self.answer.text[part].into()).write_to(unsent);
         }
@@ -213,7 +223,7 @@ impl<'a> Judge<'a> {
     pub fn fill(&self, audit: &mut AuditEvent) {
         [audit.stdout_bytes, audit.stderr_bytes] =
             self.streams.each_ref().map(|stream| stream.bytes);
-        audit.cost_usd = self.cost;
+        (audit.cost_usd, audit.warm) = (self.cost, self.is_warm);
     }
 
     pub fn verdict(mut self, status: Result<ExitStatus, Error>) -> Result<Answer, Error> {

@@ -14,6 +14,7 @@ mod timeline;
 mod trial;
 mod unconfined;
 pub mod verify;
+mod waiting;
 mod watch;
 
 use std::fs::File;
@@ -30,6 +31,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::judge::Judge;
 use self::plan::Planned;
 use self::tier::Tier;
+use self::waiting::Waiting;
 use self::watch::Watch;
 use super::channel::{Answer, Job, Report, VERSION};
 use super::{AuditEvent, Code, Error, Warning};
@@ -51,22 +53,24 @@ pub fn main(mut args: impl Iterator<Item = std::ffi::OsString>) -> u8 {
     let tier = Tier::prepare(&tier_name);
     let started = Instant::now();
     let mut line = Vec::new();
-    let read = BufReader::new(&channel).read_until(b'\n', &mut line);
+    let mut orders = BufReader::new(&channel);
+    let read = orders.read_until(b'\n', &mut line);
     let Some(job) = read.ok().and_then(|_| serde_json::from_slice::<Job>(&line).ok()) else {
         return 1;
     };
-    drop(line);
+    let next_line = orders.buffer().to_vec();
+    drop((line, orders));
 
     let (mut audit, mut unsent) = (AuditEvent::default(), Vec::new());
     let call = Worker {
         job: &job,
         tier_name: &tier_name,
         channel: &channel,
-        deadline: started + job.time_left(),
+        deadline: started + job.idle.unwrap_or(job.time_left()),
         audit: &mut audit,
         unsent: &mut unsent,
     };
-    let outcome = tier.and_then(|tier| call.run(tier, pipes));
+    let outcome = tier.and_then(|tier| call.run(tier, pipes, next_line));
     Report::Ended(audit.into(), outcome).write_to(&mut unsent);
     channel.set_nonblocking(false).and_then(|()| (&channel).write_all(&unsent)).is_err().into()
 }
@@ -90,20 +94,36 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    fn run(self, tier: Tier, pipes: [OwnedFd; 3]) -> Result<Answer, Error> {
+    fn run(self, tier: Tier, pipes: [OwnedFd; 3], next_line: Vec<u8>) -> Result<Answer, Error> {
         let Self { job, tier_name, channel, deadline, audit, unsent } = self;
         let (mut caller, (facts, heard)) = (Caller::current(), mpsc::unbounded_channel());
         let settings = job.source.open(&mut caller)?;
-        let Planned { launch, stdin, login, workspace, model } =
+        let Planned { launch, stdin, login, workspace, blanks, model } =
             plan::make(&caller, job, &settings, &tier, deadline, facts, audit)?;
-        Report::Starting(audit.clone().into()).write_to(unsent);
+        let waiting = blanks.map(|blanks| Waiting {
+            blanks,
+            seen: caller.seen(),
+            audit: AuditEvent { warm: true, ..audit.clone() },
+            timeout: job.timeout,
+        });
+        if waiting.is_none() {
+            Report::Starting(audit.clone().into()).write_to(unsent);
+        }
         workspace
             .iter()
             .for_each(|workspace| Report::Copied(workspace.tree().into()).write_to(unsent));
 
         let mut judge = Judge::new(job, login.is_some());
         let ((dead, died), kill) = (oneshot::channel(), tier.killer());
-        let watch = Watch { judge: &mut judge, channel, unsent, deadline, login: login.as_ref() };
+        let watch = Watch {
+            judge: &mut judge,
+            channel,
+            unsent,
+            deadline,
+            login: login.as_ref(),
+            waiting,
+            next_line,
+        };
         let null = File::open("/dev/null").map_err(failed)?;
         let (status, watched) = thread::scope(|scope| {
             let watching = sys::without_signals(|| {

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::access::Access;
 use super::login::Login;
 use super::tier::{Launch, Tier, WORK};
+use super::waiting::Blanks;
 use crate::host::{self, Caller};
 use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
 use crate::resolve::Request;
@@ -25,7 +26,7 @@ pub struct Planned {
     pub stdin: Vec<u8>,
     pub login: Option<Login>,
     pub workspace: Option<Workspace>,
-
+    pub blanks: Option<Blanks>,
     /// As it was asked for.
     pub model: Option<String>,
 }
@@ -52,6 +53,9 @@ pub fn make(
 
     let cli = Cli::choose(caller, adapter, &job.binary, settings, config)?;
     let (mut policy, repo) = compose(caller, job)?;
+    if job.idle.is_some() && policy.limits.timeout_s.is_some() {
+        return Err(Code::InvalidConfig.because("a policy's \"timeout_s\" would count the wait for a call; use the runner's timeout, or no warm CLI"));
+    }
     let access = Access::arrange(caller, job, &choice, tier, &mut policy, deadline, facts)?;
 
     let own_home = || caller.resolve(&caller.home).map_or(caller.home.clone(), |home| home.path);
@@ -122,7 +126,14 @@ pub fn make(
     (audit.argv, audit.env_names) = (argv, launch.env_names());
     audit.check = Some(if own_login { Check::Output } else { Check::Wire });
     let model = choice.model.map(String::from);
-    Ok(Planned { launch, stdin: call.stdin, login: access.login, workspace, model })
+    Ok(Planned {
+        launch,
+        stdin: call.stdin,
+        login: access.login,
+        workspace,
+        blanks: access.blanks,
+        model,
+    })
 }
 
 fn optional(path: &Path) -> Place {

@@ -12,6 +12,7 @@ use tokio::time::{interval, sleep_until};
 
 use super::judge::Judge;
 use super::login::Login;
+use super::waiting::Waiting;
 use crate::runner::Error;
 use crate::runner::facts::Fact;
 
@@ -28,6 +29,9 @@ pub struct Watch<'a, 'job> {
     pub unsent: &'a mut Vec<u8>,
     pub deadline: Instant,
     pub login: Option<&'a Login>,
+    pub waiting: Option<Waiting>,
+    /// What has come of the line after the job.
+    pub next_line: Vec<u8>,
 }
 
 impl Watch<'_, '_> {
@@ -54,7 +58,7 @@ impl Watch<'_, '_> {
         mut died: oneshot::Receiver<()>,
         kill: &dyn Fn(),
     ) -> io::Result<()> {
-        let Self { judge, channel, unsent, deadline, login } = self;
+        let Self { judge, channel, unsent, deadline, login, mut waiting, mut next_line } = self;
         channel.set_nonblocking(true)?;
         let (mut orders, mut reports) = UnixStream::from_std(channel.try_clone()?)?.into_split();
         let mut stdin = Some(Sender::from_owned_fd(stdin)?);
@@ -66,9 +70,23 @@ impl Watch<'_, '_> {
 
         while !dead || settled.is_none() && open != [false; 2] {
             stdin.take_if(|_| input.is_empty());
+            if let Some(waiting) =
+                waiting.take_if(|_| settled.is_none() && !dead && next_line.ends_with(b"\n"))
+            {
+                match waiting.take(&std::mem::take(&mut next_line), &mut reports).await {
+                    Some(deadline) => {
+                        timer.as_mut().reset(deadline.into());
+                        judge.is_warm = true;
+                    }
+                    None => judge.fail(Error::cancelled()),
+                }
+            }
             let mut ready = None;
             tokio::select! {
-                _ = orders.read_u8(), if settled.is_none() => judge.fail(Error::cancelled()),
+                () = std::future::ready(()), if settled.is_none() && judge.is_settled() => {}
+                read = orders.read_buf(&mut next_line), if settled.is_none() => if !matches!(read, Ok(1..)) {
+                    judge.fail(Error::cancelled());
+                },
                 () = &mut timer, if settled.is_none() => judge.time_out(),
                 Some(fact) = facts.recv() => judge.hear(fact),
                 _ = stdout.readable(), if open[0] => ready = Some((0, &stdout)),
