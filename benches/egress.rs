@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::common::{Bench, Section, figure, medians, peak_resident_kib, run, target, times};
+use crate::common::{Bench, Section, figure, medians, run, status_kib, target, times};
 use crate::support::net;
 use nix::time::{ClockId, clock_gettime};
 
@@ -96,7 +96,7 @@ fn crowd(bench: &Bench) {
         std::thread::sleep(Duration::from_secs(4));
         figure(
             &format!("peak MiB with {CROWD} {name}"),
-            peak_resident_kib(child.id()) as f64 / 1024.0,
+            status_kib(child.id(), "VmHWM:") as f64 / 1024.0,
         );
         assert!(child.wait().unwrap().success());
     }

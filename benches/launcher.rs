@@ -5,15 +5,19 @@ use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use crate::common::{Bench, Section, figure, medians, peak_resident_kib, run, target, times};
+use crate::common::{
+    BUBBLEWRAP, Bench, Section, TRUE, figure, medians, run, status_kib, target, times,
+};
 
-const BUBBLEWRAP: &str = "bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr \
-    --symlink usr/lib /lib --symlink usr/lib64 /lib64 --symlink usr/bin /bin \
-    --proc /proc --dev /dev --tmpfs /tmp";
-const TRUE: &str = "/usr/bin/true";
-
-pub const SECTIONS: &[Section] =
-    &[("launch", launch), ("files", files), ("grants", grants), ("relay", relay), ("pin", pin)];
+pub const SECTIONS: &[Section] = &[
+    ("launch", launch),
+    ("rate", rate),
+    ("idle", idle),
+    ("files", files),
+    ("grants", grants),
+    ("relay", relay),
+    ("pin", pin),
+];
 
 fn launch(bench: &Bench) {
     // Nothing is dialled: `true` makes no request.
@@ -35,9 +39,30 @@ fn launch(bench: &Bench) {
         ("strict", strict),
         ("with proxy and broker", egress),
     ]);
-    target("safe-cli / bubblewrap", ours / bubblewrap, 0.75);
+    figure("safe-cli / bubblewrap", ours / bubblewrap);
     target("with proxy and broker / bubblewrap", egress / bubblewrap, 1.0);
-    figure("time added to bare, safe-cli / bubblewrap", (ours - bare) / (bubblewrap - bare));
+    target("time added to bare, safe-cli / bubblewrap", (ours - bare) / (bubblewrap - bare), 0.5);
+}
+
+fn rate(bench: &Bench) {
+    let lines = [BUBBLEWRAP.into(), format!("{} exec --", bench.binary.display())];
+    let [bubblewrap, ours] = medians(7, lines, |line: &mut String| {
+        let launches = || (0..100).for_each(|_| run(&mut bench.command(&format!("{line} {TRUE}"))));
+        std::thread::scope(|scope| _ = [(); 4].map(|()| scope.spawn(launches)));
+    });
+    figure("launches a second, four at once: bubblewrap", 400.0 / bubblewrap);
+    figure("safe-cli", 400.0 / ours);
+    target("bubblewrap's rate / ours", ours / bubblewrap, 0.67);
+}
+
+fn idle(bench: &Bench) {
+    let start = |_| bench.exec("-- cat").stdin(Stdio::piped()).spawn().unwrap();
+    let all: Vec<_> = (0..100).map(start).collect();
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    // Init is not dumpable, so only this file of it can be read. It counts shared pages twice.
+    let kib: u64 = all.iter().map(|child| status_kib(child.id(), "RssAnon:")).sum();
+    target("private MiB of the supervisor and init", kib as f64 / 1024.0 / 100.0, 1.0);
+    all.into_iter().for_each(|child| _ = child.wait_with_output());
 }
 
 fn files(bench: &Bench) {
@@ -97,7 +122,7 @@ fn relay(bench: &Bench) {
         let late = (2 << 30) - (16 << 20);
         while let length @ 1.. = output.read(&mut buffer).unwrap() as u64 {
             if total < late && total + length >= late && command.get_program() == bench.binary {
-                peak = peak.max(peak_resident_kib(child.id()));
+                peak = peak.max(status_kib(child.id(), "VmHWM:"));
             }
             total += length;
         }

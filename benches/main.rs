@@ -1,13 +1,15 @@
-//! Every benchmark, as an ordinary user. `cargo bench -- WORD...` picks sections.
+//! Every benchmark, as an ordinary user. `scripts/bench WORD...` picks sections.
 
 mod common;
 mod egress;
 mod headless;
+mod interfaces;
 mod launcher;
+mod peers;
 mod review;
-mod runner;
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod text;
 mod workspace;
 
 use std::path::PathBuf;
@@ -23,7 +25,7 @@ fn main() {
     {
         return egress::act_as_client(work, port);
     }
-    let with_mocks = common::chosen(&[egress::SECTIONS, runner::SECTIONS]);
+    let with_mocks = common::chosen(&[peers::SECTIONS, egress::SECTIONS, interfaces::SECTIONS]);
     let Some(mut again) = support::net::again_in_own_network(&[], "") else {
         return common::run_sections(&with_mocks);
     };
@@ -34,11 +36,12 @@ fn main() {
         launcher::SECTIONS,
         headless::SECTIONS,
         review::SECTIONS,
+        text::SECTIONS,
         workspace::SECTIONS,
     ]));
 }
 
-/// Where `scripts/programs` has put the CLIs and the peers.
+/// Where `scripts/bench` has put the CLIs and the peers.
 fn tools() -> Option<PathBuf> {
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let caches =

@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use crate::common::{Bench, Section, figure, medians, run, target, times};
 
-pub const SECTIONS: &[Section] = &[("workspace", workspace), ("build", build)];
+pub const SECTIONS: &[Section] = &[("find", find), ("workspace", workspace), ("build", build)];
 
-fn commit(bench: &Bench, repo: &str) {
+pub fn commit(bench: &Bench, repo: &str) {
     for args in [
         "init -q",
         "add -A",
@@ -20,7 +20,10 @@ fn commit(bench: &Bench, repo: &str) {
     }
 }
 
-fn workspace(bench: &Bench) {
+fn many_files(bench: &Bench) {
+    if bench.root.join("large").exists() {
+        return;
+    }
     for index in 0..100_000 {
         let directory = bench.root.join(format!("large/{}/{}", index / 2000, index / 25 % 80));
         let text = format!("line {index}\n").repeat(1 + index * 7 % 600);
@@ -28,6 +31,20 @@ fn workspace(bench: &Bench) {
             .and_then(|()| fs::write(directory.join(format!("{index}.txt")), text))
             .unwrap();
     }
+}
+
+fn find(bench: &Bench) {
+    many_files(bench);
+    nix::unistd::sync();
+    let find = "/usr/bin/find large -size +99";
+    let commands = [bench.command(find), bench.exec(&format!("--read . -- {find}"))];
+    let [outside, inside] = medians(21, commands, run);
+    times(&[("find over 100,000 files, outside", outside)]);
+    target("inside / outside", inside / outside, 1.05);
+}
+
+fn workspace(bench: &Bench) {
+    many_files(bench);
     commit(bench, "large");
     let mut rounds = [(); 5].map(|()| {
         nix::unistd::sync();

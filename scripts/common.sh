@@ -36,6 +36,16 @@ need_python_tools() {
   cp tests/requirements.txt "$tools/python/installed"
 }
 
+need_agents() {
+  need_packages node:nodejs npm:npm
+  need_tools
+  local agents=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 @google/gemini-cli@0.72.0 opencode-ai@1.19.5)
+  if [ "$(cat "$tools/agents/installed" 2>/dev/null)" != "${agents[*]}" ]; then
+    npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$tools/agents" "${agents[@]}"
+    echo "${agents[*]}" > "$tools/agents/installed"
+  fi
+}
+
 # The one that this machine's apt uses.
 debian_mirror() {
   # shellcheck disable=SC2016

@@ -10,6 +10,12 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
 
 const ORDINARY_ID: u32 = 54321;
+pub const BUBBLEWRAP: &str = "bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr \
+    --symlink usr/lib /lib --symlink usr/lib64 /lib64 --symlink usr/bin /bin \
+    --proc /proc --dev /dev --tmpfs /tmp";
+pub const TRUE: &str = "/usr/bin/true";
+
+const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub type Section = (&'static str, fn(&Bench));
 
@@ -55,6 +61,13 @@ impl Bench {
         }
         fs::create_dir(root.join("home")).unwrap();
         std::env::set_current_dir(root).unwrap();
+        // So that the libraries start what `command` does.
+        #[allow(unsafe_code)]
+        // SAFETY: no other thread has been started.
+        unsafe {
+            std::env::set_var("HOME", root.join("home"));
+            std::env::set_var("PATH", PATH);
+        }
         Self { root: root.into(), binary }
     }
 
@@ -66,11 +79,7 @@ impl Bench {
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split_whitespace();
         let mut command = Command::new(Path::new("/usr/bin").join(words.next().unwrap()));
-        command
-            .args(words)
-            .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
-            .env("HOME", self.root.join("home"));
+        command.args(words).env_clear().env("PATH", PATH).env("HOME", self.root.join("home"));
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command
     }
@@ -80,11 +89,25 @@ pub fn run(command: &mut Command) {
     assert!(command.status().unwrap().success(), "failed: {command:?}");
 }
 
-/// The order is shuffled each round, since a launch pays for the teardown of the one before it.
+pub fn timed(work: impl FnOnce()) -> Duration {
+    let started = Instant::now();
+    work();
+    started.elapsed()
+}
+
 pub fn medians<T, const N: usize>(
     rounds: usize,
-    mut commands: [T; N],
+    commands: [T; N],
     mut run: impl FnMut(&mut T),
+) -> [f64; N] {
+    medians_of(rounds, commands, |command| timed(|| run(command)))
+}
+
+/// The order is shuffled each round, since a launch pays for the teardown of the one before it.
+pub fn medians_of<T, const N: usize>(
+    rounds: usize,
+    mut commands: [T; N],
+    mut time: impl FnMut(&mut T) -> Duration,
 ) -> [f64; N] {
     let mut samples: [Vec<Duration>; N] = std::array::from_fn(|_| Vec::new());
     let mut order: [usize; N] = std::array::from_fn(|index| index);
@@ -95,18 +118,17 @@ pub fn medians<T, const N: usize>(
             order.swap(last, (seed >> 33) as usize % (last + 1));
         }
         for index in order {
-            let started = Instant::now();
-            run(&mut commands[index]);
-            samples[index].push(started.elapsed());
+            samples[index].push(time(&mut commands[index]));
         }
     }
     samples.map(|mut times| times.select_nth_unstable(rounds / 2).1.as_secs_f64())
 }
 
-pub fn peak_resident_kib(supervisor: u32) -> u64 {
+/// A field of /proc's status, for the supervisor and init together.
+pub fn status_kib(supervisor: u32, field: &str) -> u64 {
     let of = |pid: &str| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
     };
     let init =

@@ -60,6 +60,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn reap_later(pid: i32) {
+        safe_cli_runner::backend::reap_later(pid);
+    }
+
+    #[pyfunction]
     fn adapter(py: Python, name: PathBuf) -> PyResult<(String, String, bool, Option<OsString>)> {
         let found = Adapter::find(name).map_err(|error| exception(py, &error))?;
         let is_full = found.lockdown() == runner::Lockdown::Full;

@@ -2,18 +2,19 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::{Command, Error, request};
@@ -93,7 +94,19 @@ struct Launcher(Pid);
 impl Drop for Launcher {
     fn drop(&mut self) {
         let _ = kill(self.0, Signal::SIGKILL);
-        while sys::wait(self.0.as_raw(), 0) == Err(nix::Error::EINTR) {}
+        reap(self.0.as_raw());
+    }
+}
+
+fn reap(pid: i32) {
+    while sys::wait(pid, 0) == Err(nix::Error::EINTR) {}
+}
+
+/// For a launcher that has reported. Its command is dead, and it has only mounts to take down.
+#[doc(hidden)]
+pub fn reap_later(pid: i32) {
+    if std::thread::Builder::new().stack_size(64 << 10).spawn(move || reap(pid)).is_err() {
+        reap(pid);
     }
 }
 
@@ -149,17 +162,15 @@ impl Child {
     /// Closes the command's input first.
     pub fn wait(mut self) -> Result<Report, Error> {
         self.stdin = None;
-        parse(&drain(Some(&self.channel))?)
+        let mut line = Vec::new();
+        BufReader::new(&self.channel).read_until(b'\n', &mut line)?;
+        self.launcher.conclude(&line)
     }
 
     pub fn wait_with_output(mut self) -> Result<Output, Error> {
         self.stdin = None;
-        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
-        let (stdout, stderr) = std::thread::scope(|scope| {
-            let errors = scope.spawn(|| drain(stderr));
-            (drain(stdout), errors.join().expect("reading does not panic"))
-        });
-        Ok(Output { stdout: stdout?, stderr: stderr?, report: self.wait()? })
+        let [stdout, stderr] = drain([self.stdout.take(), self.stderr.take()])?;
+        Ok(Output { stdout, stderr, report: self.wait()? })
     }
 }
 
@@ -172,7 +183,9 @@ impl AsyncChild {
     /// Closes the command's input first.
     pub async fn wait(mut self) -> Result<Report, Error> {
         self.stdin = None;
-        parse(&drain_async(Some(&mut self.channel)).await?)
+        let mut line = Vec::new();
+        tokio::io::BufReader::new(&mut self.channel).read_until(b'\n', &mut line).await?;
+        self.launcher.conclude(&line)
     }
 
     pub async fn wait_with_output(mut self) -> Result<Output, Error> {
@@ -203,6 +216,14 @@ impl TryFrom<Child> for AsyncChild {
 }
 
 impl Launcher {
+    fn conclude(self, line: &[u8]) -> Result<Report, Error> {
+        let report: Report = serde_json::from_slice(line).map_err(|_| {
+            io::Error::other("it ended without a report; it was killed, or is another version")
+        })?;
+        reap_later(std::mem::ManuallyDrop::new(self).0.as_raw());
+        if report.outcome == "refused" { Err(Error::Refused(report.into())) } else { Ok(report) }
+    }
+
     fn signal(&self, signal: i32) -> io::Result<()> {
         Ok(kill(self.0, Signal::try_from(signal)?)?)
     }
@@ -231,9 +252,27 @@ fn spawn(command: &Command, ends: &[(i32, Arc<OwnedFd>)], is_ahead: bool) -> io:
     Ok(posix_spawnp(&program, &actions, &attributes, &args, &env.collect::<Result<Vec<_>, _>>()?)?)
 }
 
-fn drain(stream: Option<impl Read>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    stream.map(|mut stream| stream.read_to_end(&mut bytes)).transpose().and(Ok(bytes))
+fn drain(mut pipes: [Option<PipeReader>; 2]) -> io::Result<[Vec<u8>; 2]> {
+    let (mut all, mut buffer) = ([Vec::new(), Vec::new()], vec![0; 64 << 10]);
+    while pipes.iter().any(Option::is_some) {
+        let mut ready: Vec<_> = pipes
+            .iter()
+            .flatten()
+            .map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN))
+            .collect();
+        match poll(&mut ready, PollTimeout::NONE) {
+            Err(nix::Error::EINTR) => continue,
+            polled => polled?,
+        };
+        let ready: Vec<_> = ready.iter().map(|pipe| pipe.any() != Some(false)).collect();
+        let open = pipes.iter_mut().zip(&mut all).filter(|(pipe, _)| pipe.is_some());
+        for ((pipe, bytes), _) in open.zip(ready).filter(|(_, is_ready)| *is_ready) {
+            let length = pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut buffer))?;
+            bytes.extend(&buffer[..length]);
+            pipe.take_if(|_| length == 0);
+        }
+    }
+    Ok(all)
 }
 
 async fn drain_async(stream: Option<impl AsyncReadExt + Unpin>) -> io::Result<Vec<u8>> {
@@ -242,11 +281,4 @@ async fn drain_async(stream: Option<impl AsyncReadExt + Unpin>) -> io::Result<Ve
         stream.read_to_end(&mut bytes).await?;
     }
     Ok(bytes)
-}
-
-fn parse(bytes: &[u8]) -> Result<Report, Error> {
-    let report: Report = serde_json::from_slice(bytes).map_err(|_| {
-        io::Error::other("it ended without a report; it was killed, or is another version")
-    })?;
-    if report.outcome == "refused" { Err(Error::Refused(report.into())) } else { Ok(report) }
 }

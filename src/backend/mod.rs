@@ -18,7 +18,7 @@ mod prepared;
 #[doc(hidden)]
 pub mod request;
 
-pub use child::{AsyncChild, Child, Output, Report, Stdio};
+pub use child::{AsyncChild, Child, Output, Report, Stdio, reap_later};
 pub use prepared::Prepared;
 
 use std::ffi::{OsStr, OsString};

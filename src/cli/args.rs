@@ -186,6 +186,15 @@ pub struct Exec {
 }
 
 impl Exec {
+    /// From the words after `exec`. It knows no `--help`.
+    pub fn parse_alone(
+        words: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+    ) -> Result<Self, clap::Error> {
+        let command = clap::Command::new("exec").no_binary_name(true).disable_help_flag(true);
+        let mut command = std::mem::ManuallyDrop::new(Self::augment_args(command));
+        clap::FromArgMatches::from_arg_matches_mut(&mut command.try_get_matches_from_mut(words)?)
+    }
+
     /// The named policies, or `default`, and then the flags as one more layer.
     pub fn policy(&self, caller: &Caller) -> Result<Policy, policy::Error> {
         let mut composer = Composer::new(caller);

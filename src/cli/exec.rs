@@ -1,10 +1,11 @@
 //! `safe-cli exec`.
 
+use std::fs::File;
 use std::io::{ErrorKind, IsTerminal, stderr};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal, raise};
-use nix::unistd::{getpid, getsid};
+use nix::unistd::{dup2_stderr, dup2_stdout, getpid, getsid};
 
 use super::args::Exec;
 use super::capture::Capture;
@@ -36,6 +37,8 @@ struct Run {
     patient: bool,
     /// A program gets the report, and is told nothing else.
     is_quiet: bool,
+    /// Reaped last, so that the report need not wait for it.
+    init: Option<launcher::Init>,
 }
 
 /// What a sandbox needs of its policy, to wait for its command under that filter.
@@ -88,6 +91,7 @@ pub fn run(
         outcome: None,
         patient: true,
         is_quiet,
+        init: None,
     };
     let report = run.confine(sandbox, afresh.flatten());
     let report = report.unwrap_or_else(|Refusal(status, reason)| {
@@ -100,6 +104,10 @@ pub fn run(
         Refusal(REFUSED, format!("writing the output failed: {}", host::describe(&error)))
     });
 
+    if is_quiet {
+        // The program reads them to their end before it takes the report.
+        let _ = File::open("/dev/null").map(|null| dup2_stdout(&null).and(dup2_stderr(&null)));
+    }
     let written = run
         .destination
         .take()
@@ -110,6 +118,8 @@ pub fn run(
     if !is_quiet {
         say_all(&run.notes, run.patient);
     }
+
+    drop(run.init);
 
     // A shell leaves its loop or script only if Ctrl-C killed the program. It still reports 130.
     if run.outcome.is_some_and(|outcome| outcome.interrupted) && getsid(None) != Ok(getpid()) {
@@ -195,11 +205,17 @@ impl Run {
             Tracer::attach(init, prepared.syscalls.clone(), false)
                 .map(|attached| tracer = Some(attached))
         };
-        let outcome =
-            sandbox.run(&prepared.plan, args.explain_denials.then_some(&mut attach), &mut serve);
+        let outcome = sandbox.run_and_leave(
+            &prepared.plan,
+            args.explain_denials.then_some(&mut attach),
+            &mut serve,
+        );
         let blocked = self.check_guards(&prepared);
         let outcome = match outcome {
-            Ok(outcome) => *self.outcome.insert(outcome),
+            Ok((outcome, init)) => {
+                self.init = init.filter(|_| workspace.is_none());
+                *self.outcome.insert(outcome)
+            }
             Err(error) => {
                 workspace.map(Workspace::close);
                 return Err(error.into());

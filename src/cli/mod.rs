@@ -17,7 +17,7 @@ mod usage;
 
 use clap::Parser;
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, Exec};
 use crate::backend::request;
 use crate::container;
 use crate::headless::Format;
@@ -59,6 +59,10 @@ pub fn main() -> u8 {
             .is_none_or(|isolation: Isolation| isolation == Isolation::Full)
         && usage::asked("--output-format").is_none_or(|format: Format| format == Format::Text);
     let sandbox = is_early.then(Sandbox::prepare);
+    // Describing the other subcommands to the parser is a measurable part of a launch.
+    if let Some(Ok(args)) = (first == "exec").then(|| Exec::parse_alone(words)) {
+        return exec::run(args, sandbox, None);
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return usage::report(&error, &first.to_string_lossy()),

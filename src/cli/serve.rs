@@ -10,7 +10,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use clap::{Args, FromArgMatches};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -53,9 +52,7 @@ pub fn run(mut words: impl Iterator<Item = OsString>) -> u8 {
 }
 
 fn parse(words: &[OsString]) -> Result<Exec, String> {
-    let command = clap::Command::new("exec").no_binary_name(true).disable_help_flag(true);
-    let found = Exec::augment_args(command).try_get_matches_from(words);
-    match found.and_then(|mut found| Exec::from_arg_matches_mut(&mut found)) {
+    match Exec::parse_alone(words) {
         Ok(args) if args.is_for_a_shell() => {
             Err("report, output-format and keep-fd are for the command line alone".into())
         }

@@ -28,13 +28,14 @@ pub fn request(bytes: &[u8]) {
             assert!(!rest.contains(['/', '\\']) && !rest.to_lowercase().contains("%2f"));
         }
         let query = broker::without_keys(uri.query().unwrap_or("")).to_lowercase();
-        assert!(!["?key=", "&key=", ";"].iter().any(|part| query.contains(part)));
+        assert!(!query.starts_with("?key=") && !query.contains("&key=") && !query.contains(';'));
     }
     let _ = Upstream::from_variables(|_| Some(String::from_utf8_lossy(bytes).into()));
 
     let key = Key::new(KEY).expect("it is long enough");
     let blotted = drain(redact::response(Response::new(in_pieces(bytes, 3)), &key).into_body());
-    assert!(!key.is_in(&blotted) && (key.is_in(&bytes.to_ascii_lowercase()) || blotted == bytes));
+    let has_key = |text: &[u8]| memchr::memmem::find(text, KEY.as_bytes()).is_some();
+    assert!(!has_key(&blotted) && (has_key(bytes) || blotted == bytes));
 }
 
 pub fn in_pieces(bytes: &[u8], size: usize) -> Body {

@@ -215,11 +215,21 @@ impl Sandbox {
 
     /// Runs the Plan, or the command of one that `is_staged_for`, and returns once its every process is dead.
     pub fn run(
-        mut self,
+        self,
         plan: &Plan,
         observer: Option<Observer>,
         server: Server,
     ) -> Result<Outcome, Error> {
+        self.run_and_leave(plan, observer, server).map(|(outcome, _)| outcome)
+    }
+
+    /// As `run`, but init may still be taking down its mounts. Dropping it waits for that.
+    pub fn run_and_leave(
+        mut self,
+        plan: &Plan,
+        observer: Option<Observer>,
+        server: Server,
+    ) -> Result<(Outcome, Option<Init>), Error> {
         let signals = supervisor::catch_signals().during(Layer::Process, "catching signals")?;
         observer
             .zip(self.init.as_ref())
@@ -233,8 +243,8 @@ impl Sandbox {
             None => self.commit(plan)?,
         }
         let Self { mut init, channel, streams, cgroup, .. } = self;
-        let mut clear = || {
-            init = None;
+        let clear = |init: &mut Option<Init>| {
+            *init = None;
             // Init has done both, unless it was killed.
             if let Some((alone, spared)) = plan.alone.as_ref().zip(spared.as_ref()) {
                 family::kill_all(|child| family::is_apart(child) && !spared.contains(&child));
@@ -242,9 +252,13 @@ impl Sandbox {
             }
         };
         let outcome =
-            supervisor::supervise(&plan.limits, channel, signals, streams, server, &mut clear);
-        clear();
-        let mut outcome = outcome?;
+            supervisor::supervise(&plan.limits, channel, signals, streams, server, &mut || {
+                clear(&mut init)
+            });
+        if !matches!(outcome, Ok((_, true))) || plan.alone.is_some() || cgroup.is_some() {
+            clear(&mut init);
+        }
+        let (mut outcome, _) = outcome?;
         if let Some(cgroup) = cgroup {
             outcome.usage.processes_refused = cgroup.has_seen("pids.events", "max");
             // A kill alone could be the host's, for want of memory of its own.
@@ -252,11 +266,11 @@ impl Sandbox {
                 outcome.ending = Ending::OutOfMemory;
             }
         }
-        Ok(outcome)
+        Ok((outcome, init))
     }
 }
 
-struct Init(Pid);
+pub struct Init(Pid);
 
 impl Drop for Init {
     /// Init cannot be reaped before its namespace is empty, so this holds whatever went wrong.

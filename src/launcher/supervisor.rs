@@ -55,7 +55,7 @@ struct Run {
     asked_to_end: Option<(Signal, bool)>,
 }
 
-/// `clear` ends what an init that was killed has left.
+/// `clear` ends what an init that was killed has left. Also returns whether all but init are known to be dead.
 pub(super) fn supervise(
     limits: &Limits,
     channel: Arc<Channel>,
@@ -63,7 +63,7 @@ pub(super) fn supervise(
     mut streams: Outside,
     server: Server,
     clear: &mut dyn FnMut(),
-) -> Result<Outcome, Error> {
+) -> Result<(Outcome, bool), Error> {
     streams.cap(limits);
     let mut run = Run {
         channel,
@@ -78,7 +78,7 @@ pub(super) fn supervise(
     };
     let _alarm =
         limits.timeout.map(wake_after).transpose().during(Layer::Limits, "setting the deadline")?;
-    run.watch(server, clear).map(|()| run.outcome())
+    run.watch(server, clear).map(|()| (run.outcome(), run.ended.is_some()))
 }
 
 /// SIGCONT reaches even a supervisor that has been stopped. It repeats, as a stop discards one.

@@ -28,7 +28,7 @@ class AsyncProcess:
         with contextlib.suppress(ConnectionResetError):
             while part := await asyncio.get_running_loop().sock_recv(self._channel, 1 << 16):
                 self._said += part
-        return protocol.parse(self._said)
+        return protocol.started(protocol.read(self._said))
 
 
 @contextlib.asynccontextmanager

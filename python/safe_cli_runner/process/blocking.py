@@ -32,6 +32,7 @@ class Popen(subprocess.Popen[Any]):
     ) -> None:
         asked = protocol.request(args, options)
         self._said = bytearray()
+        self._report: Report | None = None
         self._channel, theirs, launcher = protocol.connect()
         with theirs:
             super().__init__(
@@ -52,7 +53,7 @@ class Popen(subprocess.Popen[Any]):
     def report(self) -> Report:
         """Waits for the end. Raises `CommandRefused` if the command never started."""
         self.wait()
-        return protocol.parse(self._said)
+        return protocol.started(self._report or protocol.read(self._said))
 
     def poll(self) -> int | None:
         """As for any `Popen`."""
@@ -62,9 +63,12 @@ class Popen(subprocess.Popen[Any]):
         """As for any `Popen`. A command that never started gives 125 or more."""
         if not self._listen(timeout):
             raise subprocess.TimeoutExpired(self.args, timeout or 0)
-        if super().wait() > 128 and self._said:
-            self.returncode = protocol.parse(self._said).returncode
-        return int(self.returncode)
+        if self._report is None and self._said.endswith(b"\n"):
+            self._report = protocol.read(self._said)
+            if self.returncode is None:
+                _native.reap_later(self.pid)
+            self.returncode = self._report.returncode
+        return self._report.returncode if self._report else super().wait()
 
     def _listen(self, timeout: float | None) -> bool:
         """Whether the launcher has said all. It cannot end while a long report is unread."""
@@ -78,7 +82,8 @@ class Popen(subprocess.Popen[Any]):
             with contextlib.suppress(ConnectionResetError):
                 if part := self._channel.recv(1 << 16):
                     self._said += part
-                    continue
+                    if not part.endswith(b"\n"):
+                        continue
             self._channel.close()
         return True
 

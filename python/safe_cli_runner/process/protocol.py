@@ -117,13 +117,16 @@ def connect() -> tuple[socket.socket, socket.socket, list[str]]:
     return ours, theirs, [launcher(), _native.EXEC, str(theirs.fileno())]
 
 
-def parse(said: bytearray) -> Report:
+def read(said: bytearray) -> Report:
     try:
         details = json.loads(said)
     except ValueError:
         raise CliUnavailable("safe-cli was killed, and left no report", "crashed") from None
     names = [name for name in Report.__annotations__ if name != "details"]
-    report = Report(details=details, **{name: details.pop(name) for name in names})
+    return Report(details=details, **{name: details.pop(name) for name in names})
+
+
+def started(report: Report) -> Report:
     if report.outcome == "refused":
         raise CommandRefused(report.error or "", "refused", report.exit_code)
     return report

@@ -9,7 +9,9 @@ mod rules;
 pub use filter::{ARCH, ARGUMENTS, NUMBER, compile};
 pub use rules::{Case, Conditions, Decision, Table, Test, UPPER, Verdict};
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use syscalls::{aarch64, x86_64};
 
@@ -127,13 +129,23 @@ impl Selection {
     }
 }
 
+/// On x86-64. The crate's own parser tries each name in turn, and a launch asks some 700 times.
+fn number_of(name: &str) -> Option<u32> {
+    static NUMBERS: LazyLock<HashMap<&str, u32>> = LazyLock::new(|| {
+        let mut numbers = HashMap::with_capacity(x86_64::Sysno::count());
+        numbers.extend(Arch::X86_64.calls().map(|(number, name)| (name, number)));
+        numbers
+    });
+    NUMBERS.get(name).copied()
+}
+
 /// A set of calls and uses, as one bit each.
 #[derive(Debug, Default)]
 struct Names([u64; 16]);
 
 impl Names {
     fn bit(name: &str) -> Option<usize> {
-        let call = name.parse::<x86_64::Sysno>().ok().map(|call| USES.len() + call.id() as usize);
+        let call = number_of(name).map(|number| USES.len() + number as usize);
         call.or_else(|| USES.iter().position(|known| *known == name))
     }
 
@@ -156,7 +168,7 @@ pub fn members(rule: &Rule<String>) -> Result<Vec<&'static str>, Error> {
         return Ok(group.members().collect());
     }
     // Every call of aarch64 has the same name on x86-64.
-    let call = name.parse::<x86_64::Sysno>().ok().map(|call| call.name());
+    let call = number_of(name).and_then(|number| Arch::X86_64.name_of(number));
     match call.or(USES.into_iter().find(|known| *known == name)) {
         Some("clone") => Ok(vec![NEW_THREAD, NEW_PROCESS]),
         Some(known) => Ok(vec![known]),
