@@ -11,4 +11,14 @@ from .blocking import Popen, run
 from .prepared import Prepared
 from .protocol import Completed, Options, Report
 
-__all__ = ["AsyncProcess", "Completed", "Options", "Popen", "Prepared", "Report", "run", "run_async", "start"]
+__all__ = [
+    "AsyncProcess",
+    "Completed",
+    "Options",
+    "Popen",
+    "Prepared",
+    "Report",
+    "run",
+    "run_async",
+    "start",
+]

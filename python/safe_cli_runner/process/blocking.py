@@ -120,7 +120,9 @@ def run(
     return _complete(process, input, options.get("timeout"), check)
 
 
-def _complete(process: Popen, input: str | bytes | None, timeout: float | None, check: bool) -> Completed:
+def _complete(
+    process: Popen, input: str | bytes | None, timeout: float | None, check: bool
+) -> Completed:
     with process:
         try:
             output, complaints = process.communicate(input)

@@ -54,7 +54,9 @@ class Prepared:
         process._channel.sendall(asked)
         return process
 
-    def run(self, args: Args, *, input: str | bytes | None = None, check: bool = False) -> Completed:
+    def run(
+        self, args: Args, *, input: str | bytes | None = None, check: bool = False
+    ) -> Completed:
         """As `process.run`."""
         if input is not None and self._waiting and not self._waiting.stdin:
             raise ValueError("input needs a sandbox prepared with stdin=subprocess.PIPE")
