@@ -1,4 +1,4 @@
-//! Runs two commands in the sandbox: one to its end, and one as a stream.
+//! Runs commands in the sandbox: to their end, in one that was prepared, and as a stream.
 
 use std::time::Duration;
 
@@ -9,6 +9,10 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 async fn main() -> Result<(), Error> {
     let output = Command::new("ls").read(".").timeout(Duration::from_secs(10)).output()?;
     println!("{}: {}", output.report.outcome, String::from_utf8_lossy(&output.stdout));
+
+    let prepared = Command::new("true").read(".").prepare()?;
+    let output = prepared.output(["ls", "-l"])?;
+    println!("prepared: {}", output.report.details["prepared"]);
 
     let mut child = Command::new("seq").arg("3").stdout(Stdio::Piped).spawn_async()?;
     let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();

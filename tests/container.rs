@@ -128,7 +128,7 @@ fn docker_confines_and_leaves_nothing() {
 /// safe-cli itself in a container with no privilege, by the recipes of docs/hosts.md.
 fn inside(bed: &Bed, engine: &str, root: &str, unmask: &str) {
     let w = bed.w;
-    w.host("mkdir -p ../root/usr; cd ../root; ln -s usr/bin usr/lib usr/lib64 .; chmod 755 ..; tar c . | docker import - empty 2> /dev/null; true").ok();
+    w.host("mkdir -p ../root/usr; cd ../root; mkdir -m 1777 tmp; ln -s usr/bin usr/lib usr/lib64 .; chmod 755 ..; tar c . | docker import - empty 2> /dev/null; true").ok();
     w.script("../seccomp", include_str!("../packaging/hosts/seccomp"));
     w.host("../seccomp > ../seccomp.json").ok();
     let run = |options: &str, flags: &str| {
