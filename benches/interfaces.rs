@@ -128,7 +128,7 @@ fn calls(bench: &Bench) {
         for (size, prompt, reply) in &sizes {
             vendor.reply(reply.clone());
             let is_slow = ["gemini", "opencode"].contains(&name);
-            let rounds = [[21, 5], [5, 3]][usize::from(is_slow)][usize::from(*size == "long")];
+            let rounds = [[31, 9], [9, 5]][usize::from(is_slow)][usize::from(*size == "long")];
             calls.completion(&format!("{name}, {size}"), adapter, prompt, rounds);
         }
     }

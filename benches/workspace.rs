@@ -37,7 +37,7 @@ fn find(bench: &Bench) {
     many_files(bench);
     nix::unistd::sync();
     let find = "/usr/bin/find large -size +99";
-    let commands = [bench.command(find), bench.exec(&format!("--read . -- {find}"))];
+    let commands = [bench.command(find), bench.exec(&format!("--read large -- {find}"))];
     let [outside, inside] = medians(21, commands, run);
     times(&[("find over 100,000 files, outside", outside)]);
     target("inside / outside", inside / outside, 1.05);

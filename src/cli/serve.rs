@@ -60,9 +60,8 @@ fn parse(words: &[OsString]) -> Result<Exec, String> {
     }
 }
 
-/// The program sends nothing more, so the next thing to happen to the socket is its end.
 fn follow(socket: &UnixStream) -> io::Result<Destination> {
-    sys::die_on_input(socket)?;
+    sys::die_with_peer(socket)?;
     host::has_reader(socket).then_some(()).ok_or(io::ErrorKind::BrokenPipe)?;
     Ok(Destination::Stream(OwnedFd::from(socket.try_clone()?).into(), "the socket".into()))
 }

@@ -69,7 +69,7 @@ impl Destination {
         let (handle, name) = match self {
             Self::Stream(stream, _) if !patient && !host::takes_writes(&stream) => return Ok(()),
             Self::Stream(mut stream, _) => {
-                // A program's socket kills us on any change, which room for more of a long report is.
+                // A program's socket no longer kills us by closing, so that we still reap init.
                 fcntl(&stream, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
                 return stream.write_all(text);
             }

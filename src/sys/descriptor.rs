@@ -4,11 +4,12 @@ use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use libc::{c_int, ioctl};
 use nix::NixPath;
 use nix::errno::Errno;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::socket::{
     AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, socket,
 };
@@ -62,13 +63,29 @@ pub fn duplicate_from(file: impl AsFd, least: RawFd) -> nix::Result<OwnedFd> {
     unsafe { adopt(libc::fcntl(file.as_fd().as_raw_fd(), libc::F_DUPFD_CLOEXEC, least)) }
 }
 
-/// Has the kernel kill us when `socket` gets input, or its far end closes.
-pub fn die_on_input(socket: impl AsFd) -> nix::Result<()> {
+/// Kills this process when the far end of `socket` closes, whatever it is doing then.
+pub fn die_with_peer(socket: impl AsFd) -> nix::Result<()> {
+    static WATCHED: AtomicI32 = AtomicI32::new(-1);
+    // The signal for a write can come after we have read it, so the socket itself is asked.
+    extern "C" fn look(_: c_int) {
+        let (errno, fd) = (Errno::last_raw(), WATCHED.load(Relaxed));
+        // SAFETY: both calls are safe in a handler, and `poll` gets one `pollfd`.
+        unsafe {
+            if libc::poll(&mut libc::pollfd { fd, events: 0, revents: 0 }, 1, 0) == 1 {
+                libc::kill(libc::getpid(), libc::SIGKILL);
+            }
+        }
+        Errno::set_raw(errno);
+    }
     let fd = socket.as_fd().as_raw_fd();
-    // SAFETY: no call takes a pointer.
+    WATCHED.store(fd, Relaxed);
+    let action = SigAction::new(SigHandler::Handler(look), SaFlags::SA_RESTART, SigSet::empty());
+    // SAFETY: the handler touches only an atomic, and no other call takes a pointer. By default, as
+    // after an exec, the signal is ignored.
     unsafe {
+        sigaction(Signal::SIGURG, &action).and(SigSet::from(Signal::SIGURG).thread_unblock())?;
         check(libc::fcntl(fd, libc::F_SETOWN, libc::getpid()))?;
-        check(libc::fcntl(fd, F_SETSIG, libc::SIGKILL))?;
+        check(libc::fcntl(fd, F_SETSIG, libc::SIGURG))?;
         check(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC)).map(drop)
     }
 }

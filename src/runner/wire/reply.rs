@@ -16,9 +16,9 @@ use crate::runner::{Code, Error};
 
 /// An event can repeat the system prompt, in escapes.
 const MAX_EVENT: usize = 128 << 20;
-/// Thought reaches the CLI this often: enough to show that the reply is alive, and not so much that
-/// what the CLI prints of it passes the cap.
-const THOUGHT_GAP: Duration = Duration::from_secs(1);
+/// Thought and text reach the CLI this often: enough to show that the reply is alive. The answer is
+/// taken from the wire, and the CLI would spend longer on every delta than we do on the call.
+const GAP: Duration = Duration::from_secs(1);
 
 #[derive(PartialEq)]
 pub enum Framing {
@@ -43,11 +43,11 @@ pub struct Watched {
     held: Vec<u8>,
     after_return: bool,
     data: Vec<u8>,
-
     passed: Vec<u8>,
     /// An agent must send the thought back whole, and may hang up and ask again.
     is_agents: bool,
-    last_thought: Option<Instant>,
+    /// When thought and text were last passed on.
+    last_passed: [Option<Instant>; 2],
 }
 
 impl Framing {
@@ -72,7 +72,7 @@ impl Watched {
     ) -> Response<Body> {
         let (mut head, body) = reply.into_parts();
         head.headers.remove(CONTENT_LENGTH);
-        let (facts, held, after_return, data, passed, last_thought) = Default::default();
+        let (facts, held, after_return, data, passed, last_passed) = Default::default();
         let watched = Self {
             source: Some(body),
             framing,
@@ -84,7 +84,7 @@ impl Watched {
             data,
             passed,
             is_agents,
-            last_thought,
+            last_passed,
         };
         Response::from_parts(head, watched.boxed())
     }
@@ -123,18 +123,35 @@ impl Watched {
         let Ok(event) = serde_json::from_slice::<Value>(data) else {
             return self.facts.failed(Code::BadResponse);
         };
+        let known = self.facts.0.len();
         self.reader.read(&event, &mut self.facts);
-        if !self.is_agents && event["delta"]["type"] == "thinking_delta" {
-            if self.last_thought.is_some_and(|last| last.elapsed() < THOUGHT_GAP) {
-                return;
-            }
-            self.last_thought = Some(Instant::now());
+        if !self.is_agents && !self.is_due(&event, known) {
+            return;
         }
         // Written anew, so that the CLI reads what we did.
         if let Some(name) = event["type"].as_str().filter(|name| !name.contains(char::is_control)) {
             self.passed.extend(format!("event: {name}\n").bytes());
         }
         self.passed.extend(format!("data: {event}\n\n").bytes());
+    }
+
+    /// False for a mere delta that follows the last too soon. Its facts start at `first`.
+    fn is_due(&mut self, event: &Value, first: usize) -> bool {
+        let has_text = |fact: &Fact| matches!(fact, Fact::Text(text) if !text.trim().is_empty());
+        let is_last = !event["candidates"][0]["finishReason"].is_null()
+            || !event["choices"][0]["finish_reason"].is_null();
+        let is_delta =
+            !is_last && event["type"].as_str().is_none_or(|kind| kind.ends_with("delta"));
+        let last = match &mut self.last_passed {
+            [thought, _] if event["delta"]["type"] == "thinking_delta" => thought,
+            [_, text] if is_delta && self.facts.0[first..].iter().any(has_text) => text,
+            _ => return true,
+        };
+        let is_due = last.is_none_or(|last| last.elapsed() >= GAP);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 
     fn end(&mut self) {
@@ -160,7 +177,6 @@ impl Watched {
                 Err(error) if error.is_eof() => {}
                 Err(_) => self.facts.failed(Code::BadResponse),
             },
-
             Framing::Events => {}
         }
         self.reader.end(&mut self.facts);
