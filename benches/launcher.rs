@@ -136,20 +136,20 @@ fn relay(bench: &Bench) {
 }
 
 fn pin(bench: &Bench) {
-    let large = bench.root.join("large");
+    let large = bench.root.join("padded");
     fs::copy(TRUE, &large).unwrap();
     let mut file = File::options().append(true).open(&large).unwrap();
     (0..300).for_each(|index| file.write_all(&vec![index as u8; 1_000_000]).unwrap());
     file.sync_all().unwrap();
     drop(file);
-    let digest = bench.command("sha256sum large").stdout(Stdio::piped()).output().unwrap().stdout;
+    let digest = bench.command("sha256sum padded").stdout(Stdio::piped()).output().unwrap().stdout;
     let pinned =
-        || bench.exec(&format!("--sha256 {} -- ./large", String::from_utf8_lossy(&digest[..64])));
+        || bench.exec(&format!("--sha256 {} -- ./padded", String::from_utf8_lossy(&digest[..64])));
 
     let started = Instant::now();
     run(&mut pinned());
     let first = started.elapsed().as_secs_f64();
-    let [unpinned, later] = medians(1000, [bench.exec("-- ./large"), pinned()], run);
+    let [unpinned, later] = medians(1000, [bench.exec("-- ./padded"), pinned()], run);
     times(&[("300 MB, not pinned", unpinned), ("pinned, first", first), ("pinned, later", later)]);
     target("pinned / not pinned", later / unpinned, 1.10);
 }

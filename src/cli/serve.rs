@@ -17,8 +17,9 @@ use super::args::Exec;
 use super::exec::{self, Program};
 use super::usage;
 use crate::backend::request::{self, Context};
+use crate::host::Destination;
 use crate::launcher::{self, Sandbox};
-use crate::report::{Destination, REFUSED, Report};
+use crate::report::{REFUSED, Report};
 use crate::{hooks, host, sys};
 
 /// How long a prepared sandbox waits. A later command gets a new one.

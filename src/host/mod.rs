@@ -1,10 +1,13 @@
 //! What this host and its caller look like: the user, their directories, and where paths lead.
 
 mod account;
+mod destination;
 mod seen;
+pub mod tree;
 mod walk;
 
 pub use account::Account;
+pub use destination::Destination;
 pub use seen::Seen;
 pub use walk::{Link, Resolved};
 

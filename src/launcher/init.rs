@@ -26,8 +26,9 @@ use super::network::{self, Network};
 use super::root::Parts;
 use super::streams::Inside;
 use super::{Usage, alone, command, root};
+use crate::host::tree;
 use crate::plan::{HOSTNAME, Kind, Plan};
-use crate::{sys, workspace};
+use crate::sys;
 
 /// `ids` are the user's, to map in the new namespace. With none, there is no namespace.
 pub(super) fn run(ids: Option<(Uid, Gid)>, cores: Cores, mut streams: Inside, channel: Channel) {
@@ -70,8 +71,7 @@ pub(super) fn conclude(
     settle: impl FnOnce(),
 ) {
     kill_all();
-    plan.and_then(|plan| plan.alone.as_ref())
-        .inspect(|alone| workspace::remove(alone.scratch.as_ref()));
+    plan.and_then(|plan| plan.alone.as_ref()).inspect(|alone| tree::remove(alone.scratch.as_ref()));
     match result {
         Ok(Some(status)) => {
             settle();

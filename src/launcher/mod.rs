@@ -51,7 +51,7 @@ use self::message::{Channel, Message};
 use self::staged::Staged;
 use self::streams::{Inside, Outside};
 use crate::plan::Plan;
-use crate::{host, sys, workspace};
+use crate::{host, sys};
 
 pub const NAMESPACES: [&str; 7] = ["user", "mount", "network", "pid", "ipc", "uts", "cgroup"];
 
@@ -248,7 +248,7 @@ impl Sandbox {
             // Init has done both, unless it was killed.
             if let Some((alone, spared)) = plan.alone.as_ref().zip(spared.as_ref()) {
                 family::kill_all(|child| family::is_apart(child) && !spared.contains(&child));
-                workspace::remove(alone.scratch.as_ref());
+                host::tree::remove(alone.scratch.as_ref());
             }
         };
         let outcome =

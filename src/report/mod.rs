@@ -1,9 +1,7 @@
 //! The report of a run: what happened, and what was enforced.
 
-mod file;
 mod network;
 
-pub use file::Destination;
 pub use network::Ways;
 
 use std::os::unix::process::ExitStatusExt;

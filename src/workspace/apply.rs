@@ -15,8 +15,8 @@ use nix::fcntl::{AT_FDCWD, OFlag, RenameFlags, renameat2};
 use nix::sys::stat::fstat;
 
 use super::changes::{Change, Version};
-use super::walk::{self, Mark};
 use super::{Error, at};
+use crate::host::tree::{self, Mark};
 
 enum Step {
     Moved { from: PathBuf, to: PathBuf },
@@ -31,7 +31,7 @@ struct Place(#[allow(dead_code, reason = "it keeps the path valid")] OwnedFd, Pa
 impl Place {
     fn of(path: &Path) -> io::Result<Self> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
-        let parent = walk::open(parent, OFlag::O_PATH | OFlag::O_DIRECTORY)?;
+        let parent = tree::open(parent, OFlag::O_PATH | OFlag::O_DIRECTORY)?;
         let path = Path::new("/proc/self/fd").join(parent.as_raw_fd().to_string()).join(name);
         Ok(Self(parent, path))
     }
@@ -39,7 +39,7 @@ impl Place {
 
 pub fn apply([root, copy]: &[PathBuf; 2], changes: &[Change]) -> Result<(), Error> {
     for Change { path, original, .. } in changes {
-        let found = walk::open(&root.join(path), OFlag::O_PATH | OFlag::O_NOFOLLOW).and_then(fstat);
+        let found = tree::open(&root.join(path), OFlag::O_PATH | OFlag::O_NOFOLLOW).and_then(fstat);
         let is_same = match (original, found.map(Mark::from)) {
             (Some(was), now) => now == Ok(*was),
             // What else is in the way may be about to go. If it is not, a later step fails.

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{OFlag, readlinkat};
 use nix::sys::stat::fstat;
 
-use super::copy::{self, Manifest};
+use super::copy::Manifest;
 use super::ledger::Ledger;
-use super::walk::{self, Mark};
 use super::{Error, at};
 use crate::host;
+use crate::host::tree::{self, Mark};
 
 /// Of the changed files, before and after, which are held in memory.
 const MAX_BYTES: u64 = 1 << 30;
@@ -66,7 +66,7 @@ pub fn find(
 
     let mut room = MAX_BYTES;
     let mut read_copy = |path: &Path| {
-        copy::reclaim(&copy.join(path));
+        tree::reclaim(&copy.join(path));
         read(&copy.join(path), &mut room).map(|(version, _)| version).map_err(at(&copy.join(path)))
     };
     let is_rules =
@@ -116,10 +116,10 @@ fn scan(
     root: &Path,
     is_kept_out: &(impl Fn(&Path) -> bool + Sync),
 ) -> Result<Vec<(PathBuf, Mark)>, Error> {
-    walk::each_directory(root, |directory, found| {
+    tree::each_directory(root, |directory, found| {
         let failed = |error: nix::Error| (directory.into(), error.into());
         let ((handle, entries), mut below) =
-            (copy::list_own(&root.join(directory)).map_err(failed)?, Vec::new());
+            (tree::list_own(&root.join(directory)).map_err(failed)?, Vec::new());
         for (name, kind) in entries {
             let path = directory.join(&name);
             match kind {
@@ -133,11 +133,12 @@ fn scan(
         }
         Ok(below)
     })
+    .map_err(Error::from)
 }
 
 /// With its mark from after the reading.
 fn read(path: &Path, room: &mut u64) -> io::Result<(Version, Mark)> {
-    let handle = walk::open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)?;
+    let handle = tree::open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)?;
     let mark = Mark::from(fstat(&handle)?);
     let too_much =
         || io::Error::new(io::ErrorKind::FileTooLarge, "with it, the changed files are over 1 GiB");
@@ -145,7 +146,7 @@ fn read(path: &Path, room: &mut u64) -> io::Result<(Version, Mark)> {
     let version = if mark.is(libc::S_IFLNK) {
         Version { mode: libc::S_IFLNK, bytes: readlinkat(&handle, "")?.into_vec() }
     } else if mark.is(libc::S_IFREG) {
-        let file = File::from(walk::open(path, OFlag::O_NONBLOCK)?);
+        let file = File::from(tree::open(path, OFlag::O_NONBLOCK)?);
         let mode = libc::S_IFREG | if mark.mode & 0o100 == 0 { 0o644 } else { 0o755 };
         Version { mode, bytes: host::read_at_most(file, mark.size)? }
     } else {

@@ -10,10 +10,10 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, copy_file_range, openat, readlinkat};
 use nix::sys::stat::{Mode, fchmod, fstat, futimens, mkdirat};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+use nix::unistd::symlinkat;
 
 use super::Error;
-use super::walk::{self, Mark};
+use crate::host::tree::{self, Mark};
 
 /// A file or link, as it was when it was copied.
 pub struct Copied {
@@ -27,15 +27,15 @@ pub type Manifest = HashMap<PathBuf, Copied>;
 
 pub fn tree(from: &Path, to: &Path, denied: &HashSet<PathBuf>) -> Result<Manifest, Error> {
     std::fs::create_dir(to).map_err(super::at(to))?;
-    let copied = walk::each_directory(from, |directory, copied| {
+    let copied = tree::each_directory(from, |directory, copied| {
         let failed = |error: Errno| (directory.into(), error.into());
-        let (source, entries) = match walk::list(&from.join(directory)) {
+        let (source, entries) = match tree::list(&from.join(directory)) {
             Err(Errno::EACCES | Errno::ENOENT) if directory.parent().is_some() => {
                 return Ok(Vec::new());
             }
             listed => listed.map_err(failed)?,
         };
-        let target = walk::open(&to.join(directory), OFlag::O_PATH).map_err(failed)?;
+        let target = tree::open(&to.join(directory), OFlag::O_PATH).map_err(failed)?;
         let mut below = Vec::new();
         for (name, kind) in entries {
             let path = directory.join(&name);
@@ -110,35 +110,4 @@ fn link(source: &OwnedFd, target: &OwnedFd, name: &OsStr) -> nix::Result<Copied>
     let original = Some(Mark::of(source, name)?);
     symlinkat(&*readlinkat(source, name)?, target, name)?;
     Ok(Copied { original, copy: Mark::of(target, name)? })
-}
-
-/// Lists a directory of a copy, whatever mode the command left it with.
-pub fn list_own(path: &Path) -> nix::Result<(OwnedFd, Vec<(std::ffi::OsString, u32)>)> {
-    reclaim(path);
-    walk::list(path)
-}
-
-/// For a path that a walk has found to be no link, with the command dead.
-pub fn reclaim(path: &Path) {
-    use std::os::unix::fs::PermissionsExt;
-    if let Ok(about) = path.symlink_metadata() {
-        let (mode, needed) =
-            (about.permissions().mode(), if about.is_dir() { 0o700 } else { 0o400 });
-        if mode & needed != needed {
-            let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode | needed));
-        }
-    }
-}
-
-pub fn remove(root: &Path) {
-    let _ = walk::each_directory::<()>(root, |directory, _| {
-        let Ok((handle, entries)) = list_own(&root.join(directory)) else { return Ok(Vec::new()) };
-        let (below, files): (Vec<_>, Vec<_>) =
-            entries.into_iter().partition(|(_, kind)| *kind == libc::S_IFDIR);
-        files
-            .iter()
-            .for_each(|(name, _)| _ = unlinkat(&handle, &**name, UnlinkatFlags::NoRemoveDir));
-        Ok(below.into_iter().map(|(name, _)| directory.join(name)).collect())
-    });
-    let _ = std::fs::remove_dir_all(root);
 }

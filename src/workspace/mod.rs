@@ -9,9 +9,7 @@ mod copy;
 mod ledger;
 mod repo;
 mod view;
-mod walk;
 
-pub use copy::remove;
 pub use repo::Repo;
 pub use view::View;
 
@@ -31,8 +29,8 @@ use self::changes::Change;
 use self::copy::Manifest;
 use self::ledger::Ledger;
 use crate::host::{self, Caller};
+use crate::host::{Destination, tree};
 use crate::policy::Policy;
-use crate::report::Destination;
 use crate::resolve::{GitDirectories, Prepared};
 
 /// In a workspace that a command may have worked in. Any other is removed once nobody holds it.
@@ -41,6 +39,12 @@ const USED: &str = "used";
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
+
+impl From<tree::Failure> for Error {
+    fn from((path, error): tree::Failure) -> Self {
+        at(&path)(error)
+    }
+}
 
 fn at(path: &Path) -> impl Fn(io::Error) -> Error + use<> {
     let path = path.to_owned();
@@ -105,7 +109,7 @@ impl Workspace {
         let (place, held) = make_place(&caller.cache_directory().join("workspaces"))?;
         let created = Self::fill(caller, policy, repo, prepared, place.clone(), held);
         created.map_err(|error| {
-            copy::remove(&place);
+            tree::remove(&place);
             Error(format!("making the workspace failed: {error}"))
         })
     }
@@ -241,11 +245,11 @@ impl Workspace {
 
     /// Removes all that holds no work.
     pub fn close(self) -> Changes {
-        copy::remove(&self.place.join("ledger"));
+        tree::remove(&self.place.join("ledger"));
         if self.summary.kept_tree.is_none() {
-            self.view.0.iter().for_each(|[_, copy]| copy::remove(copy));
+            self.view.0.iter().for_each(|[_, copy]| tree::remove(copy));
             if fs::read_dir(&self.place).is_ok_and(|left| left.count() == 1) {
-                copy::remove(&self.place);
+                tree::remove(&self.place);
             }
         }
         self.summary
@@ -280,7 +284,7 @@ fn make_place(all: &Path) -> Result<(PathBuf, Flock<File>), Error> {
         stale
             .iter()
             .filter(|(_, place)| !place.join(USED).exists())
-            .for_each(|(_, place)| copy::remove(place));
+            .for_each(|(_, place)| tree::remove(place));
         Ok((place, held))
     };
     make().map_err(at(all)).map_err(|error| {

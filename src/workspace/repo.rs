@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::{Error, Workspace, at};
 use crate::host::Caller;
+use crate::host::Destination;
 use crate::policy::{Origin, Place, Policy};
-use crate::report::Destination;
 use crate::resolve::{self, Prepared, Request};
 
 /// While one exists, its policy grants the original. The Plan must go through `copy`, or a `View`.

@@ -16,7 +16,6 @@ use sha2::{Digest, Sha256};
 use self::input::{Instance, Overlay, is_trivial};
 use self::report::{Artifacts, Gate, Gates, Report, without_nulls};
 use self::steps::{Steps, describe};
-use crate::workspace;
 
 /// Returns the report, and whether the run passed.
 pub fn run(flags: &Flags) -> Result<(String, bool), String> {
@@ -40,7 +39,7 @@ pub fn run(flags: &Flags) -> Result<(String, bool), String> {
         ))
     });
     if flags.cleanup {
-        workspace::remove(&steps.out);
+        crate::host::tree::remove(&steps.out);
     }
     report
 }

@@ -61,7 +61,7 @@ impl Destination {
     }
 
     /// `patient` says whether a stream's reader is waited for.
-    pub fn write(self, report: &super::Report, patient: bool) -> io::Result<()> {
+    pub fn write(self, report: &impl serde::Serialize, patient: bool) -> io::Result<()> {
         self.write_bytes((serde_json::to_string(report)? + "\n").as_bytes(), patient)
     }
 

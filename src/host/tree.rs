@@ -3,15 +3,19 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex};
 
 use nix::dir::{Dir, Type};
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{FileStat, fstatat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::{Error, at};
 use crate::sys;
+
+/// An error, and where it was.
+pub type Failure = (PathBuf, std::io::Error);
 
 const MAX_THREADS: usize = 16;
 
@@ -70,14 +74,14 @@ pub fn list(path: &Path) -> nix::Result<(OwnedFd, Vec<(OsString, u32)>)> {
 struct Queue {
     waiting: Vec<PathBuf>,
     busy: usize,
-    failure: Option<Error>,
+    failure: Option<Failure>,
 }
 
 /// `visit` gets a directory's path from `root`, adds what it finds, and returns those to visit next.
 pub fn each_directory<T: Send>(
     root: &Path,
-    visit: impl Fn(&Path, &mut Vec<T>) -> Result<Vec<PathBuf>, (PathBuf, std::io::Error)> + Sync,
-) -> Result<Vec<T>, Error> {
+    visit: impl Fn(&Path, &mut Vec<T>) -> Result<Vec<PathBuf>, Failure> + Sync,
+) -> Result<Vec<T>, Failure> {
     let queue = Mutex::new(Queue { waiting: vec![PathBuf::new()], ..Queue::default() });
     let (change, lock) = (Condvar::new(), || queue.lock().expect("a panic aborts"));
     let work = || {
@@ -95,7 +99,7 @@ pub fn each_directory<T: Send>(
             state.busy -= 1;
             match visited {
                 Ok(more) => state.waiting.extend(more),
-                Err((path, error)) => state.failure = Some(at(&root.join(path))(error)),
+                Err((path, error)) => state.failure = Some((root.join(path), error)),
             }
             change.notify_all();
         }
@@ -109,4 +113,34 @@ pub fn each_directory<T: Send>(
         found
     });
     lock().failure.take().map_or(Ok(found), Err)
+}
+
+/// Lists a directory, whatever mode the command left it with.
+pub fn list_own(path: &Path) -> nix::Result<(OwnedFd, Vec<(OsString, u32)>)> {
+    reclaim(path);
+    list(path)
+}
+
+/// For a path that a walk has found to be no link, with the command dead.
+pub fn reclaim(path: &Path) {
+    if let Ok(about) = path.symlink_metadata() {
+        let (mode, needed) =
+            (about.permissions().mode(), if about.is_dir() { 0o700 } else { 0o400 });
+        if mode & needed != needed {
+            let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode | needed));
+        }
+    }
+}
+
+pub fn remove(root: &Path) {
+    let _ = each_directory::<()>(root, |directory, _| {
+        let Ok((handle, entries)) = list_own(&root.join(directory)) else { return Ok(Vec::new()) };
+        let (below, files): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|(_, kind)| *kind == libc::S_IFDIR);
+        files
+            .iter()
+            .for_each(|(name, _)| _ = unlinkat(&handle, &**name, UnlinkatFlags::NoRemoveDir));
+        Ok(below.into_iter().map(|(name, _)| directory.join(name)).collect())
+    });
+    let _ = std::fs::remove_dir_all(root);
 }
