@@ -1,4 +1,5 @@
 import asyncio
+import os
 import re
 import signal
 import subprocess
@@ -120,6 +121,10 @@ def test_a_prepared_sandbox_is_used_once_and_only_while_it_is_current(monkeypatc
     monkeypatch.setenv("WORD", "one")
     assert run(lambda: None) == ("one two\n", True)
     assert run(lambda: monkeypatch.setenv("WORD", "new")) == ("new two\n", False)
+    assert run(lambda: os.umask(os.umask(0o022) ^ 0o002)) == ("new two\n", False)
     assert run(lambda: monkeypatch.chdir(tmp_path)) == ("new two\n", False)
+    os.umask(0o022)
     with process.Prepared() as unused, pytest.raises(ValueError, match="stdin"):
         unused.run(["cat"], input=b"lost")
+    dropped = process.Prepared()._waiting
+    assert dropped.returncode == 125

@@ -150,6 +150,12 @@ impl Child {
         child.ask(&request).map(|()| child)
     }
 
+    /// For a launcher that has no command yet. It ends by itself, and reaps its init.
+    pub(super) fn dismiss(self) {
+        let _ = self.channel.shutdown(std::net::Shutdown::Both);
+        self.launcher.release();
+    }
+
     pub(super) fn ask(&mut self, request: &[u8]) -> Result<(), Error> {
         Ok(self.channel.write_all(request)?)
     }
@@ -216,11 +222,15 @@ impl TryFrom<Child> for AsyncChild {
 }
 
 impl Launcher {
+    fn release(self) {
+        reap_later(std::mem::ManuallyDrop::new(self).0.as_raw());
+    }
+
     fn conclude(self, line: &[u8]) -> Result<Report, Error> {
         let report: Report = serde_json::from_slice(line).map_err(|_| {
             io::Error::other("it ended without a report; it was killed, or is another version")
         })?;
-        reap_later(std::mem::ManuallyDrop::new(self).0.as_raw());
+        self.release();
         if report.outcome == "refused" { Err(Error::Refused(report.into())) } else { Ok(report) }
     }
 

@@ -159,7 +159,7 @@ impl Command {
     /// of `output`. It then takes any one command. One that needs other files, or that comes after a
     /// change to the policy, its files, our environment or our directory, gets a new sandbox.
     pub fn prepare(&self) -> Result<Prepared, Error> {
-        Child::start(self, COLLECTED, true).map(Prepared)
+        Child::start(self, COLLECTED, true).map(|child| Prepared(Some(child)))
     }
 
     /// As `spawn`, inside a tokio runtime.

@@ -50,29 +50,41 @@ pub fn encode_command(command: &[OsString]) -> io::Result<Vec<u8>> {
 
 pub fn receive_command(socket: impl Read) -> io::Result<(Context, Vec<OsString>)> {
     let mut words = receive(socket)?;
-    let end = words.iter().position(|word| word == "--").filter(|&end| end > 0);
+    let end = words.iter().position(|word| word == "--").filter(|&end| end > 1);
     let mut command = words.split_off(end.ok_or(ErrorKind::InvalidData)?);
     command.remove(0);
     Ok((Context(words), command))
 }
 
-/// The working directory, and then each variable with its value.
+/// The working directory, the umask, and then each variable with its value.
 #[derive(PartialEq)]
 pub struct Context(Vec<OsString>);
 
 impl Context {
     pub fn current() -> Self {
         let directory = std::env::current_dir().unwrap_or_default();
+        // The call that reads it also sets it, for every thread.
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let umask = status.lines().find_map(|line| line.strip_prefix("Umask:"));
         let variables = std::env::vars_os().map(|(name, value)| [name, value].join("=".as_ref()));
-        Self([directory.into()].into_iter().chain(variables).collect())
+        Self(
+            [directory.into(), umask.unwrap_or_default().trim().into()]
+                .into_iter()
+                .chain(variables)
+                .collect(),
+        )
     }
 
     pub fn directory(&self) -> &OsStr {
         &self.0[0]
     }
 
+    pub fn umask(&self) -> Option<u32> {
+        u32::from_str_radix(self.0[1].to_str()?, 8).ok()
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.0[1..].iter().filter_map(|pair| {
+        self.0[2..].iter().filter_map(|pair| {
             let (name, value) = pair.as_bytes().split_at(memchr::memchr(b'=', pair.as_bytes())?);
             Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
         })

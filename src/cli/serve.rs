@@ -10,8 +10,11 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll, ppoll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::{Mode, fstat, umask};
 
 use super::args::Exec;
 use super::exec::{self, Program};
@@ -34,13 +37,15 @@ pub fn run(mut words: impl Iterator<Item = OsString>) -> u8 {
     let second = words.next();
     let is_ahead = second.as_ref().is_some_and(|word| word == request::AHEAD);
     let stored = second.and_then(inherited).map(File::from);
+    // It has news once the host's mounts differ from the sandbox's copy.
+    let mounts = is_ahead.then(|| File::open("/proc/self/mountinfo").ok()).flatten();
     // Before the request is read, so that the sandbox's first process has no copy of it.
     let sandbox = Sandbox::prepare();
     let Ok(words) = stored.map_or_else(|| request::receive(&socket), request::receive) else {
         return REFUSED;
     };
     let served = match parse(&words) {
-        args if is_ahead => wait_for_command(&socket, args.ok(), words, sandbox),
+        args if is_ahead => wait_for_command(&socket, args.ok().zip(mounts), words, sandbox),
         args => follow(&socket).map(|destination| match args {
             Ok(args) => exec::run(args, Some(sandbox), Some(Program { destination, afresh: None })),
             Err(problem) => {
@@ -70,26 +75,39 @@ fn follow(socket: &UnixStream) -> io::Result<Destination> {
 /// Whatever goes wrong before the command comes is left for a new launch to find and report.
 fn wait_for_command(
     socket: &UnixStream,
-    args: Option<Exec>,
+    args: Option<(Exec, File)>,
     mut options: Vec<OsString>,
     sandbox: Result<Sandbox, launcher::Error>,
 ) -> io::Result<u8> {
+    // A key at the caller's terminal is not meant for a command that has yet to come.
+    let keys = Signal::SIGINT | Signal::SIGQUIT;
+    let typed = keys.thread_block().and_then(|()| {
+        SignalFd::with_flags(&keys, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
+    })?;
+    // The caller can still move its place in a file.
+    let is_file = fstat(io::stdin())?.st_mode & libc::S_IFMT == libc::S_IFREG;
     let staged = args
         .zip(sandbox.ok())
-        .and_then(|(args, sandbox)| Some((exec::stage(&args, sandbox)?, args)));
+        .filter(|_| !is_file)
+        .and_then(|((args, mounts), sandbox)| Some((exec::stage(&args, sandbox)?, args, mounts)));
     let idle = hooks::idle().unwrap_or(IDLE);
     let came =
         ppoll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], Some(idle.into()), None);
     let staged = staged.filter(|_| came == Ok(1));
     let (context, command) = request::receive_command(socket)?;
+    while typed.read_signal()?.is_some() {}
+    keys.thread_unblock()?;
     options.truncate(options.iter().position(|word| word == "--").unwrap_or(0));
     let afresh = || {
         let Err(error) = start_afresh(socket, &context, &options, &command);
         error
     };
     let destination = follow(socket)?;
-    match staged.filter(|_| context == Context::current()) {
-        Some((sandbox, mut args)) => {
+    let is_unchanged = |mounts: &File| {
+        poll(&mut [PollFd::new(mounts.as_fd(), PollFlags::POLLPRI)], PollTimeout::ZERO) == Ok(0)
+    };
+    match staged.filter(|(.., mounts)| context == Context::current() && is_unchanged(mounts)) {
+        Some((sandbox, mut args, _)) => {
             args.command.clone_from(&command);
             Ok(exec::run(
                 args,
@@ -111,6 +129,7 @@ fn start_afresh(
     let mut stored = File::from(memfd_create("request", MFdFlags::empty())?);
     stored.write_all(&request::encode(options, command)?).and_then(|()| stored.rewind())?;
     let passed = nix::unistd::dup(socket)?;
+    context.umask().map(|mask| umask(Mode::from_bits_truncate(mask)));
     let mut again = Command::new("/proc/self/exe");
     again
         .arg(request::SUBCOMMAND)

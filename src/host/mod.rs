@@ -190,13 +190,15 @@ pub fn describe(error: &io::Error) -> String {
         .map_or_else(|| error.to_string(), |code| nix::Error::from_raw(code).desc().into())
 }
 
-/// The system's CA certificates as PEM, from where Debian, Red Hat, SUSE or Alpine keeps them.
+/// Where Debian, Red Hat, SUSE and Alpine keep the system's CA certificates.
+pub const BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// As PEM.
 pub fn system_certificates() -> Vec<u8> {
-    let bundles = [
-        "/etc/ssl/certs/ca-certificates.crt",
-        "/etc/pki/tls/certs/ca-bundle.crt",
-        "/etc/ssl/ca-bundle.pem",
-        "/etc/ssl/cert.pem",
-    ];
-    bundles.into_iter().find_map(|path| read_settings(Path::new(path)).ok()).unwrap_or_default()
+    BUNDLES.into_iter().find_map(|path| read_settings(Path::new(path)).ok()).unwrap_or_default()
 }

@@ -26,7 +26,9 @@ impl Seen {
             // A directory or a device changes with its use, and is still the same grant.
             let contents = (about.is_file() || about.is_symlink()).then(|| Stamp::from(about));
             // An inode's number is soon used again.
-            let id = (about.dev(), about.ino(), about.created().ok());
+            let born =
+                about.created().map_err(|_| about.is_dir().then(|| Stamp::from(about).changed));
+            let id = (about.dev(), about.ino(), born);
             (id, about.mode(), about.uid(), about.gid(), contents)
         };
         // One that changed during the planning may have been read before it was looked at.

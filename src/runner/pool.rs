@@ -13,9 +13,13 @@ use super::process::Process;
 use super::{Code, Error, RunnerConfig, Sandbox, sandbox};
 use crate::host;
 
-/// The oldest first.
 #[derive(Debug, Default)]
-pub(super) struct Pool(Mutex<VecDeque<([u8; 32], Process)>>);
+pub(super) struct Pool {
+    /// The oldest first.
+    waiting: Mutex<VecDeque<([u8; 32], Process)>>,
+    /// So that no two claim one free place.
+    refilling: tokio::sync::Mutex<()>,
+}
 
 /// All of a call that is fixed once its CLI has started.
 pub(super) struct Kind {
@@ -24,10 +28,16 @@ pub(super) struct Kind {
 }
 
 impl Kind {
-    /// `None` unless a broker puts in the texts, and there is a sandbox to wait in.
+    /// `None` unless a broker puts in the texts, there is a sandbox to wait in, and the CLI's files
+    /// are vetted, which also notes them.
     pub fn of(job: &Job, config: &RunnerConfig) -> Option<Self> {
         let has_key = matches!(job.secret, Secret::Key { .. });
-        if config.warm == 0 || !has_key || job.agent.is_some() || config.sandbox == Sandbox::Flags {
+        if config.warm == 0
+            || config.allow_path_lookup
+            || !has_key
+            || job.agent.is_some()
+            || config.sandbox == Sandbox::Flags
+        {
             return None;
         }
         let blank = |text: &str| Arc::from(if text.is_empty() { "" } else { "?" });
@@ -76,6 +86,7 @@ impl Pool {
 
     /// Fills the free places with this kind. If there are none and it has none, the oldest gives way.
     pub async fn refill(&self, kind: &Kind, config: &RunnerConfig) {
+        let _turn = self.refilling.lock().await;
         let is_wanted = || {
             let waiting = self.living();
             waiting.len() < config.warm || waiting.iter().all(|(digest, _)| *digest != kind.digest)
@@ -108,7 +119,7 @@ impl Pool {
     }
 
     fn living(&self) -> MutexGuard<'_, VecDeque<([u8; 32], Process)>> {
-        let mut waiting = self.0.lock().expect("nothing panics here");
+        let mut waiting = self.waiting.lock().expect("nothing panics here");
         waiting.retain(|(_, process)| host::has_reader(&process.channel));
         waiting
     }

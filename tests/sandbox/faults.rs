@@ -28,13 +28,9 @@ fn if_any_call_of_the_set_up_fails_the_command_never_starts() {
                     .args(["exec", "--isolation", isolation, "--", "/bin/echo", "started"])
                     .run();
                 let log = w.read("../log");
-                let Some(failed) = log
-                    .split("execve(\"/bin/echo")
-                    .next()
-                    .unwrap()
-                    .lines()
-                    .rfind(|line| line.contains("INJECTED"))
-                else {
+                // From our own start to the command's.
+                let set_up = log.split("execve(").nth(1).unwrap();
+                let Some(failed) = set_up.lines().rfind(|line| line.contains("INJECTED")) else {
                     assert!(turn > 1 && ran.out == "started\n", "{call} is never made: {ran:?}");
                     break;
                 };

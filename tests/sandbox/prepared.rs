@@ -93,3 +93,14 @@ fn one_that_has_expired_still_takes_its_command() {
     eventually("only the supervisor is left", || w.survivors() == 1);
     assert_eq!(seen(prepared.output(["echo", "ran"]).unwrap()), ("ran\n".into(), false));
 }
+
+#[test]
+fn a_ctrl_c_that_came_before_the_command_does_not_end_it() {
+    let w = World::new();
+    let (mut command, pid) = (command(&w), w.name("../pid"));
+    let launcher =
+        format!("#!/bin/sh\necho $$ > {pid}; exec {}/{} \"$@\"", w.root.display(), w.marker());
+    let prepared = ready(&w, command.launcher(w.script("../telling", &launcher)));
+    w.host("kill -INT $(cat ../pid)").ok();
+    assert_eq!(seen(prepared.output(["echo", "ran"]).unwrap()), ("ran\n".into(), true));
+}

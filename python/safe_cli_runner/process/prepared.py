@@ -1,6 +1,7 @@
 """A sandbox that waits for its command."""
 
 import os
+import socket
 import subprocess
 from typing import Self, Unpack
 
@@ -20,6 +21,8 @@ class Prepared:
     a change to the policy, its files, the environment or the working directory, gets a new sandbox.
     """
 
+    _waiting: Popen | None = None
+
     def __init__(
         self,
         like: Args = ("true",),
@@ -33,7 +36,7 @@ class Prepared:
         **options: Unpack[Options],
     ) -> None:
         self._owner, self._timeout = os.getpid(), options.get("timeout")
-        self._waiting: Popen | None = _Waiting(
+        self._waiting = _Waiting(
             like,
             stdin=stdin,
             stdout=stdout,
@@ -67,7 +70,10 @@ class Prepared:
         waiting, self._waiting = self._waiting, None
         if waiting and self._owner == os.getpid():
             with waiting:
-                waiting.kill()
+                waiting._channel.shutdown(socket.SHUT_RDWR)
+
+    def __del__(self) -> None:
+        self.close()
 
     def __enter__(self) -> Self:
         return self

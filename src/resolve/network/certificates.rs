@@ -55,6 +55,8 @@ pub(super) fn add(
     if extra.is_empty() {
         return Ok(None);
     }
+    // The copy rests on them, which a sandbox that waits must know.
+    host::BUNDLES.iter().for_each(|path| _ = caller.resolve(path.as_ref()));
     let bundle = [host::system_certificates(), b"\n".into(), extra.into()].concat();
     if !network.allow.is_empty() {
         tree.insert(BUNDLE, Kind::File(bundle.clone()));

@@ -51,7 +51,8 @@ impl Input {
                 path.canonicalize().ok().filter(|real| real.is_file()),
             ),
         };
-        let flags = format!("{:?}", (adapter.name(), &args.model, &system_prompt, &args.base_url));
+        let described = serde_json::to_string(&adapter).unwrap_or_default();
+        let flags = format!("{:?}", (described, &args.model, &system_prompt, &args.base_url));
         // A pipe has no name but its contents.
         let source = file.as_ref().map_or(text.as_bytes(), |file| file.as_os_str().as_bytes());
         let name =
