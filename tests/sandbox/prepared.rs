@@ -97,10 +97,8 @@ fn one_that_has_expired_still_takes_its_command() {
 #[test]
 fn a_ctrl_c_that_came_before_the_command_does_not_end_it() {
     let w = World::new();
-    let (mut command, pid) = (command(&w), w.name("../pid"));
-    let launcher =
-        format!("#!/bin/sh\necho $$ > {pid}; exec {}/{} \"$@\"", w.root.display(), w.marker());
-    let prepared = ready(&w, command.launcher(w.script("../telling", &launcher)));
-    w.host("kill -INT $(cat ../pid)").ok();
+    let prepared = ready(&w, &command(&w));
+    let ours = std::fs::read_to_string("/proc/thread-self/children").unwrap();
+    w.host(&format!("kill -INT {}", ours.split_whitespace().last().unwrap())).ok();
     assert_eq!(seen(prepared.output(["echo", "ran"]).unwrap()), ("ran\n".into(), true));
 }
