@@ -213,6 +213,11 @@ pub fn two_calls_at_once_share_one_refresh_which_is_saved(bed: &Bed) {
 
 pub fn a_cli_that_waits_sends_nothing_until_its_call(bed: &Bed) {
     block_on(async {
+        // An engine's first run makes directories at home, where a Python CLI's files could be.
+        if bed.subject.sandbox == Sandbox::Container {
+            Runner::new(bed.config()).unwrap().run(bed.call()).await.unwrap();
+            bed.vendor.reply(Reply::hello());
+        }
         let runner = Runner::new(RunnerConfig { warm: 1, ..bed.config() }).unwrap();
         let can_wait = !bed.subject.own_login && bed.subject.sandbox != Sandbox::Flags;
         tokio::time::sleep(Duration::from_millis(30)).await;

@@ -44,7 +44,7 @@ pub fn isolated(test: impl FnOnce(&World)) {
 /// What rootless Podman needs of a user, and scratch places for all that an engine stores.
 const HOST: &str = "
     mount -t tmpfs -o mode=755 none /run
-    mkdir -p /var/lib/containers /run/tester/.local; chown -R 54321 /run/tester
+    mkdir -p /var/lib/containers /run/tester; chown 54321 /run/tester
     for place in /var/lib/containers /dev/shm /tmp; do mount -t tmpfs none $place; done
     over() { { cat /etc/$1; echo $2; } > /run/$1; mount --bind /run/$1 /etc/$1; }
     over passwd tester:x:54321:54321::/run/tester:/bin/sh; over group tester:x:54321:
