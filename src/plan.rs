@@ -142,12 +142,6 @@ pub enum Execute {
 pub enum Mask {
     Directory,
     File,
-    /// Readable zeros, because git gives up on a tracked file that it cannot open.
-    Zeros {
-        size: u32,
-        mode: u32,
-        modified: i64,
-    },
 }
 
 /// Names a file, and changes when its contents do.

@@ -98,7 +98,8 @@ pub fn run(
         Report::refused(status, reason, started.elapsed())
     });
     let printed = run.capture.take().map(|capture| capture.finish(&report));
-    run.notes.extend(report.error.clone().filter(|_| printed.is_none()));
+    let error = report.error.clone();
+    run.notes.extend(error.filter(|error| printed.is_none() && !run.notes.contains(error)));
     let lost = printed.and_then(Result::err).filter(|error| error.kind() != ErrorKind::BrokenPipe);
     let lost = lost.map(|error| {
         Refusal(REFUSED, format!("writing the output failed: {}", host::describe(&error)))
@@ -210,7 +211,8 @@ impl Run {
             args.explain_denials.then_some(&mut attach),
             &mut serve,
         );
-        let blocked = self.check_guards(&prepared);
+        let blocked = prepared.guards.check();
+        self.notes.extend(blocked.iter().map(|blocked| blocked.message.clone()));
         let outcome = match outcome {
             Ok((outcome, init)) => {
                 self.init = init.filter(|_| workspace.is_none());
@@ -225,7 +227,8 @@ impl Run {
         self.patient = exited && prepared.plan.limits.timeout.is_none();
 
         let mut report = Report::of(&outcome, &prepared, self.started.elapsed());
-        (report.blocked, report.prepared) = (blocked, afresh.is_some());
+        report.prepared = afresh.is_some();
+        report.add_blocked(&blocked);
         if let Some(seen) = tracer.map(Tracer::finish) {
             let found = observe::explain(&seen, &policy, &prepared);
             self.notes.extend(denials::lines(&found, seen.incomplete));
@@ -291,27 +294,6 @@ impl Run {
                 "the working directory was not granted; --read {name} or --write {name} grants it"
             ),
         })
-    }
-
-    fn check_guards(&mut self, prepared: &Prepared) -> Vec<String> {
-        let mut blocked = Vec::new();
-        for guard in &prepared.guards {
-            let made =
-                || format!("the command made {}, which git would obey", guard.path.display());
-            match guard.check() {
-                Ok(None) => {}
-                Ok(Some(aside)) => {
-                    self.notes.push(format!("{}; it is now {}", made(), aside.display()));
-                    blocked.push(aside.to_string_lossy().into());
-                }
-                Err(error) => self.notes.push(format!(
-                    "{}, and moving it failed: {}; remove it",
-                    made(),
-                    host::describe(&error)
-                )),
-            }
-        }
-        blocked
     }
 
     fn unwritable(&self, error: &std::io::Error) -> Refusal {

@@ -66,7 +66,7 @@ impl Layout {
                 Kind::File(contents) => fs::write(&own, contents)
                     .map_err(Error::from)
                     .and_then(|()| layout.bind(&own, path, false))?,
-                Kind::Mask(mask @ (Mask::File | Mask::Directory)) => {
+                Kind::Mask(mask) => {
                     if *mask == Mask::File { fs::write(&own, "") } else { fs::create_dir(&own) }?;
                     // An empty directory shows nothing, and one that cannot be listed cannot be removed.
                     fs::set_permissions(

@@ -10,9 +10,8 @@ use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RD
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::{Mode, SFlag, futimens, mkdirat, mknodat};
-use nix::sys::time::TimeSpec;
-use nix::unistd::{UnlinkatFlags, fchdir, ftruncate, pivot_root, symlinkat, unlinkat};
+use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
+use nix::unistd::{UnlinkatFlags, fchdir, pivot_root, symlinkat, unlinkat};
 
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
@@ -137,9 +136,7 @@ fn place(
     let (mount, directory) = match &node.kind {
         Kind::Directory => return mkdirat(root, path, directory_mode).and(Ok(None)),
         Kind::Link(target) => return symlinkat(target, root, path).and(Ok(None)),
-        Kind::File(_) | Kind::Mask(Mask::Zeros { .. }) if node.create => {
-            return create(root, path, &node.kind).map(Some);
-        }
+        Kind::File(_) if node.create => return create(root, path, &node.kind).map(Some),
         Kind::Host(host) => (bind(node.on_host(), host)?, host.directory),
         Kind::Private { execute } => (private(plan.limits.private_bytes, *execute)?, true),
         Kind::Empty => (tmpfs("755", INERT)?, true),
@@ -153,9 +150,7 @@ fn place(
         Kind::Terminals => (parts.terminals.take().unwrap_or(Err(Errno::EEXIST))?, true),
         Kind::Mask(Mask::Directory) => (tmpfs("0", INERT | MOUNT_ATTR_RDONLY)?, true),
         Kind::Mask(Mask::File) => (read_only(&parts.mask)?, false),
-        Kind::File(_) | Kind::Mask(_) => {
-            (read_only(create(root, Path::new(STAND_IN), &node.kind)?)?, false)
-        }
+        Kind::File(_) => (read_only(create(root, Path::new(STAND_IN), &node.kind)?)?, false),
         Kind::View(of) => (read_only(locate(root, of.strip_prefix("/").unwrap_or(of))?)?, true),
     };
     if node.create {
@@ -168,7 +163,7 @@ fn place(
     } else {
         sys::attach_mount(&mount, locate(root, path)?, Path::new(""))?;
     }
-    if matches!(node.kind, Kind::File(_) | Kind::Mask(Mask::Zeros { .. })) {
+    if matches!(node.kind, Kind::File(_)) {
         unlinkat(root, STAND_IN, UnlinkatFlags::NoRemoveDir)?;
     }
     Ok(Some(mount))
@@ -221,10 +216,6 @@ fn create(root: &OwnedFd, path: &Path, kind: &Kind) -> nix::Result<OwnedFd> {
         Kind::File(ref contents) => {
             let mut file = File::from(open(0o644)?);
             file.write_all(contents).errno().and(Ok(file.into()))
-        }
-        Kind::Mask(Mask::Zeros { size, mode, modified }) => {
-            let (file, time) = (open(mode)?, TimeSpec::new(modified, 0));
-            ftruncate(&file, size.into()).and(futimens(&file, &time, &time)).and(Ok(file))
         }
         _ => open(0),
     }

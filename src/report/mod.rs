@@ -14,8 +14,8 @@ use crate::binary::Coverage;
 use crate::doctor;
 use crate::launcher::{Ending, NAMESPACES, Outcome, Stream};
 use crate::observe::Access;
-use crate::resolve::Prepared;
 use crate::resolve::alone::NOT_HELD;
+use crate::resolve::{Blocked, Prepared};
 use crate::workspace::Changes;
 
 pub const OUTPUT_LIMIT: u8 = 123;
@@ -120,6 +120,16 @@ impl Report {
     /// The command has ended, and what was to follow it has failed.
     pub fn fail(&mut self, problem: String) {
         (self.outcome, self.exit_code, self.error) = ("workspace_error", REFUSED, Some(problem));
+    }
+
+    /// A command whose change to git's hooks or config does not stand has not succeeded.
+    pub fn add_blocked(&mut self, blocked: &[Blocked]) {
+        let moved = blocked.iter().filter_map(|blocked| blocked.moved_to.as_ref());
+        self.blocked = moved.map(|path| path.to_string_lossy().into()).collect();
+        if let Some(first) = blocked.first().filter(|_| self.exit_code == 0) {
+            (self.outcome, self.exit_code) = ("blocked", REFUSED);
+            self.error = Some(first.message.clone());
+        }
     }
 
     pub fn of(run: &Outcome, prepared: &Prepared, duration: Duration) -> Self {

@@ -75,20 +75,21 @@ impl Denies {
     }
 
     /// Takes the denied paths out of the tree, masks those inside a grant, and returns the masked.
-    pub fn apply(&self, caller: &Caller, tree: &mut Tree) -> Vec<Resolved> {
+    pub fn apply(&self, caller: &Caller, tree: &mut Tree) -> Vec<(&Origin, &Resolved)> {
         if self.0.is_empty() {
             return Vec::new();
         }
         tree.remove_where(|path| self.origin(path).is_some());
         let mut masked = Vec::new();
-        for (_, found) in self.0.values().flatten().filter(|(_, found)| found.about.is_some()) {
+        for (origin, found) in self.0.values().flatten().filter(|(_, found)| found.about.is_some())
+        {
             tree.hold_route(caller, found);
             if let Some((_, Kind::Host(_) | Kind::Proc { .. })) = tree.cover(&found.path) {
                 tree.insert(
                     &found.path,
                     Kind::Mask(if found.is_dir() { Mask::Directory } else { Mask::File }),
                 );
-                masked.push(found.clone());
+                masked.push((origin, found));
             }
         }
         masked

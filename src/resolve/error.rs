@@ -15,6 +15,10 @@ pub enum Error {
     Launcher(#[from] launcher::Error),
     #[error(transparent)]
     Policy(#[from] policy::Error),
+    #[error(transparent)]
+    Git(#[from] super::git::Error),
+    #[error(transparent)]
+    History(#[from] super::git::HistoryError),
 
     #[error("{origin}: {} does not exist; create it, or drop the grant (a policy can mark it \"optional\")", path.display())]
     Absent { origin: Origin, path: PathBuf },
@@ -40,9 +44,6 @@ pub enum Error {
     WorkingDirectory(PathBuf),
     #[error("--keep-fd {fd} {problem}")]
     KeptDescriptor { fd: RawFd, problem: &'static str },
-
-    #[error("git could commit the mask of a denied file, unless {} exists and is read-only; create it, and do not grant it by name", .0.display())]
-    UnguardedMask(PathBuf),
 
     #[error(
         "{0} is not of the form http://[USER:PASSWORD@]HOST[:PORT]; set it so, or unset it to connect directly"

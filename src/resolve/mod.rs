@@ -18,7 +18,7 @@ pub use error::Error;
 pub use furnish::STAND_IN;
 #[cfg(any(test, feature = "fuzz"))]
 pub use git::fuzz_git;
-pub use git::{GitDirectories, Guard};
+pub use git::{Blocked, GitDirectories, Guards};
 pub use grants::check_output;
 pub use network::{OWN_BROKER, origin_of, placeholder};
 pub use tree::Tree;
@@ -72,7 +72,7 @@ pub struct Prepared {
     pub pin: Option<(Digest, Coverage)>,
     /// The directory that the command was to start in, if the policy does not grant it.
     pub ungranted_cwd: Option<PathBuf>,
-    pub guards: Vec<Guard>,
+    pub guards: Guards,
     /// What is to serve the Plan's listening sockets.
     pub egress: Option<egress::Config>,
 }
@@ -89,7 +89,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     furnish::add_private(caller, policy, &mut tree)?;
     let repositories = git::find(caller, policy, request.cwd.as_deref(), &mut tree);
     let denies = deny::resolve(caller, policy, &tree)?;
-    let guards = git::protect(caller, &repositories, &mut tree);
+    let guards = git::protect(caller, &repositories, &mut tree)?;
     grants::protect_own_files(caller, policy, &request.host_outputs, &mut tree);
 
     let mut env = environment::from_policy(policy);
@@ -114,12 +114,20 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     }
     let (cwd, ungranted_cwd) = furnish::working_directory(caller, request.cwd, &denies, &mut tree)?;
     let masked = denies.apply(caller, &mut tree);
-    git::pass_over(caller, &masked, &mut tree)?;
+    if !request.lenient {
+        git::check_history(caller, &masked, &tree)?;
+    }
     let uses_git = !repositories.is_empty()
         || command.program.path.ends_with("git")
         || tree.has_writable_directory();
-    if policy.git.settings && uses_git {
-        git::carry_settings(caller, &denies, &mut tree);
+    let home = caller.resolve(&caller.home).map_or(caller.home.clone(), |home| home.path);
+    let global = home.join(".gitconfig");
+    let is_private = matches!(tree.cover(&global), Some((_, Kind::Private { .. })));
+    if policy.git.settings && uses_git && is_private && !tree.links(&global) {
+        let text = git::carry_settings(caller, &denies, &mut env, &mut tree)?;
+        if !text.is_empty() {
+            tree.insert(global, Kind::File(text));
+        }
     }
     environment::complete(caller, &cwd, &mut env, &mut tree);
 

@@ -93,7 +93,7 @@ impl Survey<'_> {
                 answer.noting("it is in a directory of the sandbox's own, which vanishes")
             }
             Whose::Hosts
-                if self.prepared.guards.iter().any(|guard| reach.path.starts_with(&guard.path))
+                if self.prepared.guards.paths().any(|guard| reach.path.starts_with(guard))
                     && key == Key::Write =>
             {
                 answer.noting("git would obey it, so it is moved aside after the run")

@@ -51,14 +51,15 @@ impl View {
     /// What the Plan protects there, and so what no patch may change.
     pub(super) fn protected(&self, prepared: &Prepared) -> HashSet<PathBuf> {
         let is_open = |node: &&Node| matches!(node.kind, Kind::Host(host) if host.write);
-        let nodes = prepared.plan.nodes.iter().filter(|node| !is_open(node)).map(|node| &node.path);
-        let paths = nodes.chain(prepared.guards.iter().map(|guard| &guard.path));
-        paths.filter(|path| self.copy_of(path).is_some()).cloned().collect()
+        let nodes =
+            prepared.plan.nodes.iter().filter(|node| !is_open(node)).map(|node| &*node.path);
+        let paths = nodes.chain(prepared.guards.paths());
+        paths.filter(|path| self.copy_of(path).is_some()).map(Into::into).collect()
     }
 
     /// Git's files need no guard in a copy, as the host obeys none of them.
     pub fn show(&self, prepared: &mut Prepared) -> Result<(), Error> {
-        prepared.guards.retain(|guard| self.copy_of(&guard.path).is_none());
+        self.0.iter().for_each(|[original, _]| prepared.guards.forget_beneath(original));
         let Plan { nodes, held, .. } = &mut prepared.plan;
 
         let is_gits = |path: &Path| {

@@ -103,3 +103,14 @@ fn holding_a_parent_does_not_stop_renames_into_it() {
     .ok();
     assert_eq!(w.sh("--write . --deny src/conf/key", "ls -A /.held").ok(), "");
 }
+
+#[test]
+fn a_deny_that_history_defeats_is_refused() {
+    let w = World::new();
+    w.write("config/.env", SECRET);
+    w.commit();
+    let show = "git show HEAD:config/.env";
+    w.sh("--write . --deny config/.env", show).refused(&["git has a copy", ".git"]);
+    w.sh("--write . --deny config/.env --deny .git", "cat config/.env").denied("denied");
+    assert_eq!(w.sh("--write .", show).ok(), SECRET);
+}

@@ -65,7 +65,7 @@ fn steering_files_that_did_not_exist_are_moved_aside() {
     w.host("rm -r .git/hooks").ok();
     let ran =
         w.sh("--write .", "mkdir .git/hooks && echo ../other > .git/commondir && chmod 500 .git");
-    ran.says(0, &["commondir, which git would obey", "hooks, which git would obey"]);
+    ran.says(125, &["commondir, which git would obey", "hooks, which git would obey"]);
     assert!(!w.exists(".git/hooks") && !w.exists(".git/commondir"));
     assert_eq!(w.host("cat .git/commondir.blocked-*").ok(), "../other");
 }
@@ -91,46 +91,6 @@ fn identity_and_ignores_are_carried_over_and_credentials_are_not() {
         w.host("git show --format='%an %ae' --name-only").ok(),
         "Test User work@example.org\n\nnew"
     );
-}
-
-#[test]
-fn a_denied_path_never_enters_a_commit_and_git_keeps_working() {
-    let w = repository();
-    for name in [".env", "conf/a b[1].key", "vault/key"] {
-        w.write(name, "committed");
-    }
-    w.host("git add . && git commit -qm tracked").ok();
-    w.write("conf/a b[1].key", SECRET);
-    w.write("untracked.key", SECRET);
-    let policy = w.policy(r#""filesystem": {"deny": ["${CWD}/.env", "${CWD}/conf/a b[1].key", "${CWD}/vault", "${CWD}/untracked.key"]}"#);
-    let flags = format!("{policy} --write .");
-    assert_eq!(
-        w.sh(
-            &flags,
-            "git status --porcelain .env untracked.key vault; cat .env conf/* | tr -d '\\0'"
-        )
-        .ok(),
-        ""
-    );
-    w.sh(&flags, "echo two >> file && git add -A && git commit -qam two && echo x >> file && git stash -q && git stash pop -q").ok();
-    assert_eq!(w.host("git show --format= --name-only").ok(), "file");
-    assert_eq!(
-        w.host("git status --porcelain").ok(),
-        " M \"conf/a b[1].key\"\n M file\n?? untracked.key"
-    );
-    assert_eq!((w.read(".env"), w.read("conf/a b[1].key")), ("committed".into(), SECRET.into()));
-    assert!(w.sh("--write .", "git add -A && git diff --cached").ok().contains(SECRET));
-}
-
-#[test]
-fn a_denied_file_stays_out_of_commits_when_the_users_config_is_visible() {
-    let w = repository();
-    w.sh(
-        &format!("--write . --deny file --read {}", w.home.display()),
-        "touch new && git add -A && git commit -qm two",
-    )
-    .ok();
-    assert_eq!(w.host("git show --format= --name-only").ok(), "new");
 }
 
 #[test]
@@ -162,37 +122,12 @@ fn a_forged_worktree_pointer_grants_nothing() {
 }
 
 #[test]
-fn no_setting_or_index_format_gets_a_mask_committed() {
-    let set_ups = [
-        "echo '*.key filter=other' > .gitattributes; git config filter.other.clean cat",
-        "git config core.attributesFile /dev/null; git config core.excludesFile /dev/null",
-        "git update-index --index-version 4",
-        "git update-index --split-index",
-        "rm -rf .git; git init -q --object-format=sha256; git add .; git commit -qm anew",
-    ];
-    for set_up in set_ups {
-        let w = repository();
-        for name in ["a.key", "vault/b", &format!("vault/{}/c", "long".repeat(50)), "vault/z"] {
-            w.write(name, "committed");
-        }
-        w.host(&format!("ln -s b vault/link; git add . && git commit -qm two; {set_up}; git add .; git commit -qm three; touch vault/new new.key")).ok();
-        let line = "echo two >> file && git add -A && env -i git -c user.name=a -c user.email=b commit -qm four . && git reset -q --hard && git diff HEAD";
-        assert_eq!(
-            w.sh("--write . --deny a.key --deny vault --deny new.key", line).ok(),
-            "",
-            "{set_up}"
-        );
-        assert_eq!(w.host("git show --format= --name-only").ok(), "file", "{set_up}");
-    }
-}
-
-#[test]
 fn what_the_users_own_config_names_in_the_project_is_held_too() {
     let w = repository();
     w.write(".githooks/pre-commit", "");
     w.host("git config --global core.hooksPath .githooks && git config --global include.path $PWD/local.config").ok();
     w.sh("--write .", "echo >> .githooks/pre-commit").denied("Read-only");
-    w.sh("--write . --report ../report", "touch local.config").says(0, &["which git would obey"]);
+    w.sh("--write . --report ../report", "touch local.config").says(125, &["which git would obey"]);
     assert!(!w.exists("local.config") && w.json("../report")["blocked"][0].is_string());
     w.host("GIT_CONFIG_GLOBAL=/dev/null $SAFE_CLI exec --write . -- sh -c 'echo >> .githooks/pre-commit > /dev/null'").ok();
 }
@@ -210,7 +145,7 @@ fn a_repository_around_cwd_and_an_embedded_submodule_are_protected() {
 fn a_dangling_hook_does_not_cost_the_command_its_output() {
     let w = repository();
     w.link(".git/hooks/pre-commit", "../../build/hook");
-    w.sh("--write .", "mkdir build; touch build/app build/hook").ok();
+    w.sh("--write .", "mkdir build; touch build/app build/hook").says(125, &["would obey"]);
     assert!(w.exists("build/app") && !w.exists("build/hook"));
 }
 

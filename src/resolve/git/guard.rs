@@ -6,8 +6,51 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use crate::host;
+
+/// What is checked once the command is dead.
+pub struct Guards(pub(super) Vec<Guard>);
+
+/// A change that was meant for git on the host, and does not stand.
+pub struct Blocked {
+    pub message: String,
+    /// Where the command's file is now.
+    pub moved_to: Option<PathBuf>,
+}
+
+impl Guards {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|guard| &*guard.path)
+    }
+
+    /// For a tree that git on the host never reads, such as a workspace.
+    pub fn forget_beneath(&mut self, directory: &Path) {
+        self.0.retain(|guard| !guard.path.starts_with(directory));
+    }
+
+    pub fn check(&self) -> Vec<Blocked> {
+        let blocked = self.0.iter().filter_map(|guard| {
+            let made = format!("the command made {}, which git would obey", guard.path.display());
+            Some(match guard.check().transpose()? {
+                Ok(aside) => Blocked {
+                    message: format!("{made}; it is now {}", aside.display()),
+                    moved_to: Some(aside),
+                },
+                Err(error) => Blocked {
+                    message: format!(
+                        "{made}, and moving it failed: {}; remove it",
+                        host::describe(&error)
+                    ),
+                    moved_to: None,
+                },
+            })
+        });
+        blocked.collect()
+    }
+}
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Guard {
+pub(super) struct Guard {
     pub path: PathBuf,
     /// The first step on the way that was absent. Those above it were held, so are what they were.
     pub(super) first_absent: PathBuf,
@@ -15,7 +58,7 @@ pub struct Guard {
 
 impl Guard {
     /// If the command has created the path, moves it aside and says where.
-    pub fn check(&self) -> io::Result<Option<PathBuf>> {
+    fn check(&self) -> io::Result<Option<PathBuf>> {
         for step in self.path.ancestors().collect::<Vec<_>>().into_iter().rev().skip(1) {
             let parent = step.parent().unwrap_or(step);
             let about = match with_permission(parent, || step.symlink_metadata()) {

@@ -9,8 +9,6 @@ use crate::host;
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub mode: u32,
-    pub size: u32,
-    pub modified: u32,
 }
 
 /// The tracked files, by their paths from the root of the work tree.
@@ -38,8 +36,7 @@ pub(super) fn parse(bytes: &[u8], hash_bytes: usize, index: &mut Index) -> Optio
         (number(bytes, 4)?, number(bytes, 8)?, bytes.strip_prefix(b"DIRC")?.get(8..)?);
     let mut name = Vec::new();
     for _ in 0..count {
-        let entry =
-            Entry { modified: number(rest, 8)?, mode: number(rest, 24)?, size: number(rest, 36)? };
+        let entry = Entry { mode: number(rest, 24)? };
         let has_more_flags = rest.get(40 + hash_bytes)? & 0x40 != 0;
         let mut start = 42 + hash_bytes + 2 * usize::from(has_more_flags);
         // Version 4 says how much of the last name to drop, and has no padding.

@@ -1,15 +1,18 @@
 //! Keeps git working inside, and keeps the command from steering git on the host.
 
 mod config;
+mod error;
 mod guard;
+mod history;
 mod index;
-mod masks;
 mod protect;
 mod repository;
 mod settings;
 
-pub use guard::Guard;
-pub(super) use masks::pass_over;
+pub use error::Error;
+pub use guard::{Blocked, Guards};
+pub use history::HistoryError;
+pub(super) use history::check_history;
 pub(super) use protect::protect;
 pub use repository::GitDirectories;
 pub(super) use repository::find;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Guard;
+use super::Error;
 use super::config::{self, MAX_INCLUDE_DEPTH};
+use super::guard::{Guard, Guards};
 use super::repository::Repository;
 use crate::host::{Caller, Resolved};
 use crate::resolve::Tree;
@@ -17,7 +18,7 @@ pub(in crate::resolve) fn protect(
     caller: &Caller,
     repositories: &[Repository],
     tree: &mut Tree,
-) -> Vec<Guard> {
+) -> Result<Guards, Error> {
     let named = tree.named_writes();
     let writes = tree.directories().any(|(_, host)| host.write);
     let mut shield = Shield { caller, tree, named, guards: BTreeSet::new(), seen: BTreeSet::new() };
@@ -42,7 +43,7 @@ pub(in crate::resolve) fn protect(
         shield.tree.hold_route(caller, &repository.pointer);
         shield.repository(&repository.common(caller), &repository.root, 0);
     }
-    shield.guards.into_iter().collect()
+    Ok(Guards(shield.guards.into_iter().collect()))
 }
 
 struct Shield<'a> {

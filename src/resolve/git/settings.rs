@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::Error;
 use super::config::{self, MAX_INCLUDE_DEPTH};
 use crate::host::{self, Caller, Resolved};
 use crate::plan::Kind;
-use crate::resolve::Tree;
 use crate::resolve::deny::Denies;
+use crate::resolve::{Environment, Tree};
 
 const CARRIED: [&str; 11] = [
     "user.name",
@@ -25,23 +26,19 @@ const CARRIED: [&str; 11] = [
     "safe.directory",
 ];
 
-/// Writes a `.gitconfig` into the private home. Where the user's own is visible, git reads that.
-pub(in crate::resolve) fn carry_settings(caller: &Caller, denies: &Denies, tree: &mut Tree) {
-    let global = caller
-        .resolve(&caller.home)
-        .map_or(caller.home.clone(), |home| home.path)
-        .join(".gitconfig");
-    if tree.links(&global) || !matches!(tree.cover(&global), Some((_, Kind::Private { .. }))) {
-        return;
-    }
+/// The text of the private home's `.gitconfig`.
+pub(in crate::resolve) fn carry_settings(
+    caller: &Caller,
+    denies: &Denies,
+    _env: &mut Environment,
+    tree: &mut Tree,
+) -> Result<Vec<u8>, Error> {
     let mut reader = Reader { caller, denies, tree, files: 0, open: BTreeSet::new() };
     let mut text = reader.ignore_file(&config::usual_ignore_file(caller));
     for path in config::of_user(caller) {
         text.extend(reader.config(&path));
     }
-    if !text.is_empty() {
-        tree.insert(global, Kind::File(text));
-    }
+    Ok(text)
 }
 
 struct Reader<'a> {

@@ -157,7 +157,7 @@ impl Tier {
             };
             let outcome = sandbox.run(plan, None, &mut server);
             // Under a write grant of the user's policy.
-            guards.iter().for_each(|guard| _ = guard.check());
+            guards.check();
             status_of(outcome?.ending)
         };
         let status = match (self, start) {

@@ -1,0 +1,9 @@
+//! Why git cannot be made to work honestly inside, or be kept safe on the host.
+
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read git's settings in {}: {cause}; mend the file or its permissions", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+}
