@@ -18,6 +18,7 @@ mod hooks;
 pub mod host;
 mod jsonc;
 pub mod launcher;
+mod leftovers;
 pub mod observe;
 pub mod plan;
 pub mod policy;

@@ -11,6 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub const HOSTNAME: &str = "sandbox";
+/// The mode of a directory that can be passed through, and neither listed nor changed.
+pub const SEARCH_ONLY: u32 = 0o111;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
@@ -25,12 +27,16 @@ pub struct Plan {
     pub env: Vec<(OsString, OsString)>,
     #[serde(with = "path_bytes")]
     pub cwd: PathBuf,
+    /// The root is the working directory and is not granted, so it cannot be listed.
+    pub root_is_search_only: bool,
     pub keep_fds: Vec<RawFd>,
     pub loopback: bool,
     /// TCP sockets to listen on inside, and hand to the supervisor.
     pub listen: Vec<SocketAddrV4>,
     /// A directory inside that the supervisor gets too, after the sockets, and can read afterwards.
     pub shared: Option<String>,
+    /// Private directories that the supervisor gets last, to see what the command leaves in them.
+    pub inspected: Vec<OsString>,
     pub landlock_abi: u8,
     pub filter: Vec<Instruction>,
     pub limits: Limits,
@@ -92,26 +98,36 @@ impl Node {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
+    /// A directory of the sandbox's own.
     Directory,
+    /// A directory on the way to other nodes. It lacks most of what the host's has, so it is
+    /// `SEARCH_ONLY`.
+    Parent,
+    /// A `Parent` inside a private directory, where it takes a mount to be read-only.
+    ParentMount,
+    /// An entry of a `Parent` that the host has and the policy does not grant. It has mode 0, so
+    /// that a program gets EACCES and does not take the file for absent.
+    Ungranted(Mask),
     Link(#[serde(with = "path_bytes")] PathBuf),
     /// A file that exists only in the sandbox.
     File(Vec<u8>),
+    /// A read-only directory of executable files, each with its name and contents.
+    Scripts(Vec<(OsString, Vec<u8>)>),
     /// The host's file or tree of the same name.
     Host(Host),
     /// An empty, writable, size-limited file system.
     Private {
         execute: bool,
     },
-    /// A read-only file system that holds only the nodes beneath it.
-    Empty,
     Proc {
         writable: bool,
     },
     /// The sandbox's own pseudo-terminals.
     Terminals,
+    /// The command's own cgroup, read-only, where runtimes look for their limits.
+    Cgroup,
+    /// A mount with mode 0 over a denied path.
     Mask(Mask),
-    /// A read-only second view of another node, with all that is beneath it.
-    View(#[serde(with = "path_bytes")] PathBuf),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -137,11 +153,17 @@ pub enum Execute {
     Run,
 }
 
-/// What covers a denied path.
+/// The type of a file that cannot be opened.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Mask {
     Directory,
     File,
+}
+
+impl Mask {
+    pub fn of(is_directory: bool) -> Self {
+        if is_directory { Self::Directory } else { Self::File }
+    }
 }
 
 /// Names a file, and changes when its contents do.

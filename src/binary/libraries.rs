@@ -13,12 +13,15 @@ use crate::host::{self, Caller, Resolved};
 
 const MAX_LIBRARIES: usize = 2000;
 const MAX_DIRECTORIES: usize = 256;
+const SYSTEM_PREFIXES: [&str; 2] = ["/usr", "/usr/local"];
+const SYSTEM_DIRECTORIES: [&str; 5] =
+    ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec"];
 const LAST_RESORT: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
 pub(super) struct Libraries<'a> {
     caller: &'a Caller,
     /// What the system provides is not listed.
-    pub skip_system: bool,
+    skip_system: bool,
     loader_cache: OnceCell<Vec<u8>>,
     names: BTreeSet<OsString>,
     found: Vec<Resolved>,
@@ -29,6 +32,11 @@ impl<'a> Libraries<'a> {
     pub fn new(caller: &'a Caller, skip_system: bool) -> Self {
         let (loader_cache, names, found, directories) = Default::default();
         Self { caller, skip_system, loader_cache, names, found, directories }
+    }
+
+    /// Whether all that is installed under `prefix` is granted already.
+    pub fn is_granted(&self, prefix: &Path) -> bool {
+        self.skip_system && SYSTEM_PREFIXES.iter().any(|system| prefix == Path::new(system))
     }
 
     pub fn finish(self) -> (Vec<Resolved>, Vec<Resolved>) {
@@ -47,7 +55,8 @@ impl<'a> Libraries<'a> {
     pub fn add_for(&mut self, path: &Path, elf: Elf) {
         let mut pending = vec![(path.to_owned(), elf, Vec::new())];
         while let Some((path, elf, inherited)) = pending.pop() {
-            if self.skip_system && elf.search.is_empty() && path.starts_with("/usr") {
+            let is_system = SYSTEM_DIRECTORIES.iter().any(|system| path.starts_with(system));
+            if self.skip_system && elf.search.is_empty() && is_system {
                 continue;
             }
             let own = elf.search.iter().flat_map(split_paths).take(MAX_DIRECTORIES);

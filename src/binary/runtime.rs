@@ -91,7 +91,7 @@ pub(super) fn recognise(inspector: &Inspector, program: &mut Program, libraries:
             finder.virtual_environment(prefix);
         }
         let Some((prefix, directory, name)) = split(&file.path) else { continue };
-        if finder.libraries.skip_system && prefix.starts_with("/usr") {
+        if finder.libraries.is_granted(prefix) {
             continue;
         }
         for layout in LAYOUTS.iter().filter(|layout| directory == layout.directory) {
@@ -219,7 +219,7 @@ impl Finder<'_, '_> {
         for directory in &standard {
             let headers = Path::new("include").join(directory.file_name().unwrap_or_default());
             self.add(prefix, &[directory, &headers]);
-            if self.libraries.skip_system && prefix.starts_with("/usr") {
+            if self.libraries.is_granted(prefix) {
                 continue;
             }
             for module in fs::read_dir(prefix.join(directory).join("lib-dynload"))

@@ -73,9 +73,15 @@ pub struct Exec {
     /// Make a path visible and writable
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Mask a path, whatever grants it
-    #[arg(long, value_name = "PATH")]
+    /// Keep a path from being opened, whatever grants it; a quoted pattern works as in .gitignore
+    #[arg(long, value_name = "PATH|PATTERN")]
     deny: Vec<PathBuf>,
+    /// Grant a program on your PATH, with what it needs to start
+    #[arg(long, value_name = "NAME")]
+    program: Vec<String>,
+    /// Use this directory as home, and keep it between runs
+    #[arg(long, value_name = "DIR")]
+    home: Option<PathBuf>,
     /// Pass a variable of yours, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
@@ -176,7 +182,7 @@ pub struct Exec {
     /// A cgroup that is delegated to you and has no process [default: safe-cli's own]
     #[arg(long, value_name = "DIR", help_heading = "Limits")]
     pub cgroup: Option<PathBuf>,
-    /// Size of each of the private /tmp, /dev/shm and home [default: 1G]
+    /// Size of each of the private /tmp, /var/tmp, /dev/shm and home [default: 1G]
     #[arg(long, value_name = "BYTES", value_parser = some_bytes, help_heading = "Limits")]
     max_private: Option<NonZeroU64>,
 
@@ -211,16 +217,24 @@ impl Exec {
         let lists = [
             ("--read", &self.read, &mut policy.read),
             ("--write", &self.write, &mut policy.write),
-            ("--deny", &self.deny, &mut policy.deny),
             ("--ca-cert", &self.ca_cert, &mut policy.network.certificates),
         ];
+        let place = |path: &PathBuf| Place {
+            path: path.clone(),
+            optional: false,
+            relative: path.is_relative(),
+        };
         for (flag, paths, rules) in lists {
-            let place = |path: &PathBuf| Place {
-                path: path.clone(),
-                optional: false,
-                relative: path.is_relative(),
-            };
             rules.extend(paths.iter().map(|path| Origin::Flag(flag).rule(place(path))));
+        }
+        for text in &self.deny {
+            policy.add_deny(caller, Origin::Flag("--deny").rule(text.clone()))?;
+        }
+        policy
+            .programs
+            .extend(self.program.iter().map(|name| Origin::Flag("--program").rule(name.clone())));
+        if let Some(home) = &self.home {
+            policy.home = Some(Origin::Flag("--home").rule(place(home)));
         }
         for text in &self.env {
             let mut parts = text

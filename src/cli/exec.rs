@@ -16,6 +16,7 @@ use crate::egress::Gateway;
 use crate::headless::Format;
 use crate::host::{self, Caller, Destination};
 use crate::launcher::{self, Ending, Outcome, Sandbox};
+use crate::leftovers::Leftovers;
 use crate::observe::{self, Tracer};
 use crate::policy::Origin;
 use crate::report::{self, REFUSED, Report};
@@ -38,7 +39,7 @@ struct Run {
     /// A program gets the report, and is told nothing else.
     is_quiet: bool,
     /// Reaped last, so that the report need not wait for it.
-    init: Option<launcher::Init>,
+    remains: Option<launcher::Remains>,
 }
 
 /// What a sandbox needs of its policy, to wait for its command under that filter.
@@ -63,8 +64,12 @@ pub fn stage(args: &Exec, mut sandbox: Sandbox) -> Option<Sandbox> {
     caller.cgroup = args.cgroup.clone().or(caller.cgroup.take());
     let policy = args.policy(&caller).ok()?;
     TO_WAIT.iter().all(|call| policy.syscalls.allows(call)).then_some(())?;
-    let request =
-        Request { command: args.command.clone(), cwd: args.cwd.clone(), ..Request::default() };
+    let request = Request {
+        command: args.command.clone(),
+        cwd: args.cwd.clone(),
+        inspects_leftovers: true,
+        ..Request::default()
+    };
     sandbox.stage(resolve::prepare(&caller, &policy, request).ok()?.plan).ok()?;
     Some(sandbox)
 }
@@ -91,7 +96,7 @@ pub fn run(
         outcome: None,
         patient: true,
         is_quiet,
-        init: None,
+        remains: None,
     };
     let report = run.confine(sandbox, afresh.flatten());
     let report = report.unwrap_or_else(|Refusal(status, reason)| {
@@ -120,7 +125,7 @@ pub fn run(
         say_all(&run.notes, run.patient);
     }
 
-    drop(run.init);
+    drop(run.remains);
 
     // A shell leaves its loop or script only if Ctrl-C killed the program. It still reports 130.
     if run.outcome.is_some_and(|outcome| outcome.interrupted) && getsid(None) != Ok(getpid()) {
@@ -177,8 +182,15 @@ impl Run {
             .as_ref()
             .map(|repo| Repo::grant(caller, repo, args.patch.as_deref(), &mut policy))
             .transpose()?;
-        let mut request =
-            Request { command, cwd, keep_fds, host_outputs, isolation, ..Request::default() };
+        let mut request = Request {
+            command,
+            cwd,
+            keep_fds,
+            host_outputs,
+            isolation,
+            inspects_leftovers: true,
+            ..Request::default()
+        };
         repo.iter().for_each(|repo| repo.complete(caller, &mut request));
         let mut prepared = resolve::prepare(caller, &policy, request)?;
         let sandbox = sandbox?;
@@ -213,22 +225,31 @@ impl Run {
         );
         let blocked = prepared.guards.check();
         self.notes.extend(blocked.iter().map(|blocked| blocked.message.clone()));
-        let outcome = match outcome {
-            Ok((outcome, init)) => {
-                self.init = init.filter(|_| workspace.is_none());
-                *self.outcome.insert(outcome)
-            }
+        let (outcome, mut remains) = match outcome {
+            Ok(ended) => ended,
             Err(error) => {
                 workspace.map(Workspace::close);
                 return Err(error.into());
             }
         };
+        self.outcome = Some(outcome);
+        // With --repo the originals are safe, and the patch has whatever the command moved away.
+        let save = prepared.tree.takes_writes() && workspace.is_none();
+        let inspected = std::mem::take(&mut remains.inspected);
+        let leftovers = Leftovers::collect(&self.caller, &prepared.plan, &inspected, save);
+        drop(inspected);
+        self.remains =
+            Some(remains).filter(|_| workspace.is_none() && isolation == Isolation::Full);
         let exited = matches!(outcome.ending, Ending::Finished(status) if status.code().is_some());
         self.patient = exited && prepared.plan.limits.timeout.is_none();
 
         let mut report = Report::of(&outcome, &prepared, self.started.elapsed());
         report.prepared = afresh.is_some();
         report.add_blocked(&blocked);
+        if let Some(leftovers) = leftovers {
+            self.notes.extend(self.capture.is_none().then(|| leftovers.describe()));
+            report.add_leftovers(leftovers);
+        }
         if let Some(seen) = tracer.map(Tracer::finish) {
             let found = observe::explain(&seen, &policy, &prepared);
             self.notes.extend(denials::lines(&found, seen.incomplete));
@@ -278,12 +299,9 @@ impl Run {
         left.unwrap_or(Duration::MAX).min(Duration::from_secs(5))
     }
 
-    /// Tells a person why the command saw nothing where it started.
+    /// Tells a person why the command may have failed.
     fn hint(&self, prepared: &Prepared, status: u8) -> Option<String> {
-        let cwd = prepared
-            .ungranted_cwd
-            .as_ref()
-            .filter(|cwd| status != 0 || !prepared.tree.has_grant_beneath(cwd))?;
+        let cwd = prepared.ungranted_cwd.as_ref().filter(|_| status != 0)?;
         let name = if Some(cwd) == self.caller.cwd.as_ref() { ".".into() } else { quoted(cwd) };
         Some(match self.caller.is_home_or_above(cwd) {
             true => {

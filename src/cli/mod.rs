@@ -59,16 +59,20 @@ pub fn main() -> u8 {
             .is_none_or(|isolation: Isolation| isolation == Isolation::Full)
         && usage::asked("--output-format").is_none_or(|format: Format| format == Format::Text);
     let sandbox = is_early.then(Sandbox::prepare);
+    let exec = |args: Exec| match usage::check_separator(&args.command) {
+        Ok(()) => exec::run(args, sandbox, None),
+        Err(error) => usage::report(&error, "exec"),
+    };
     // Describing the other subcommands to the parser is a measurable part of a launch.
     if let Some(Ok(args)) = (first == "exec").then(|| Exec::parse_alone(words)) {
-        return exec::run(args, sandbox, None);
+        return exec(args);
     }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return usage::report(&error, &first.to_string_lossy()),
     };
     match cli.command {
-        Command::Exec(args) => exec::run(*args, sandbox, None),
+        Command::Exec(args) => exec(*args),
         Command::Run(args) => run::run(*args),
         Command::Pin(args) => pin::run(&args),
         Command::Doctor { json } => doctor::run(json),

@@ -1,11 +1,14 @@
 //! A command line that cannot be parsed, reported in the format that it asks for.
 
+use std::ffi::OsString;
+
 use clap::ValueEnum;
 use clap::error::{ContextKind, ErrorKind};
 
 use super::{capture, review, run};
 use crate::headless::Format;
 use crate::report::REFUSED;
+use crate::text::inert;
 
 pub fn report(error: &clap::Error, command: &str) -> u8 {
     let format = [Format::Json, Format::StreamJson]
@@ -47,6 +50,21 @@ pub fn report(error: &clap::Error, command: &str) -> u8 {
             }
         }
     }
+}
+
+/// Refuses words between the flags and `--`. The shell makes them of an unquoted pattern, and the
+/// first would be run. `command` is what the parser took for the command.
+pub fn check_separator(command: &[OsString]) -> Result<(), clap::Error> {
+    let is_separator = |word: &OsString| word == "--";
+    let before = || std::env::args_os().nth_back(command.len());
+    if !command.iter().any(is_separator) || before().as_ref().is_some_and(is_separator) {
+        return Ok(());
+    }
+    let problem = format!(
+        "{} belongs to no flag; the command comes after --, and a pattern needs quotes, as in --deny '*.pem'\n",
+        inert(&command[0].to_string_lossy())
+    );
+    Err(clap::Error::raw(ErrorKind::UnknownArgument, problem))
 }
 
 /// The first value that the flag was given.

@@ -44,11 +44,14 @@ impl Layout {
                 {
                     return Err(beyond("a device", path));
                 }
+                Kind::Cgroup => {}
                 _ if is_engines => {}
                 // Pid 1 makes these.
                 Kind::Directory | Kind::Link(_) | Kind::File(_)
                     if *create && private.iter().any(|above| path.starts_with(above)) => {}
-                Kind::Directory => layout.skeleton.push((path.clone(), None)),
+                // The skeleton is an image that runs share, so it has no name that is not granted.
+                Kind::Ungranted(_) => {}
+                Kind::Directory | Kind::Parent => layout.skeleton.push((path.clone(), None)),
                 Kind::Link(target) => layout.skeleton.push((path.clone(), Some(target.clone()))),
                 // Without a `noexec` mount, the loader could be used to start it.
                 Kind::Host(host) if host.write && host.execute == Execute::No => {

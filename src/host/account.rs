@@ -12,6 +12,7 @@ pub struct Account {
     pub name: String,
     pub full_name: String,
     pub home: Option<PathBuf>,
+    pub shell: String,
 }
 
 impl Account {
@@ -19,17 +20,19 @@ impl Account {
         let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
         let passwd = read("/etc/passwd");
         match records(&passwd).find(|fields| fields[2].parse() == Ok(uid)) {
-            Some([name, _, _, _, full_name, home]) => Self {
+            Some([name, _, _, _, full_name, home, shell]) => Self {
                 uid,
                 gid,
                 name: name.into(),
                 full_name: full_name.into(),
                 home: Some(home.into()),
+                shell: shell.into(),
             },
             None => {
                 let plain = |name: &String| !name.is_empty() && !name.contains([':', '\n']);
                 let name = env::var("USER").ok().filter(plain).unwrap_or_else(|| "user".into());
-                Self { uid, gid, name, full_name: String::new(), home: None }
+                let shell = env::var("SHELL").ok().filter(plain).unwrap_or("/bin/sh".into());
+                Self { uid, gid, name, full_name: String::new(), home: None, shell }
             }
         }
     }
@@ -56,7 +59,7 @@ fn read(path: &str) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
 }
 
-fn records(text: &str) -> impl Iterator<Item = [&str; 6]> {
+fn records(text: &str) -> impl Iterator<Item = [&str; 7]> {
     text.lines().map(|line| {
         let mut fields = line.split(':');
         std::array::from_fn(|_| fields.next().unwrap_or(""))

@@ -96,6 +96,11 @@ impl Caller {
         }
     }
 
+    /// `home`, free of links.
+    pub fn real_home(&self) -> &Path {
+        self.homes.first().unwrap_or(&self.home)
+    }
+
     pub fn is_home_or_above(&self, resolved: &Path) -> bool {
         resolved.parent().is_none() || self.homes.iter().any(|home| home.starts_with(resolved))
     }

@@ -106,8 +106,9 @@ pub fn each_directory<T: Send>(
     };
     let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let found = std::thread::scope(|scope| {
-        let others: Vec<_> =
-            sys::without_signals(|| (1..count).map(|_| scope.spawn(work)).collect());
+        // At a limit on processes, the threads that did start do all the work.
+        let start = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
+        let others: Vec<_> = sys::without_signals(|| (1..count).map_while(start).collect());
         let mut found = work();
         others.into_iter().for_each(|other| found.extend(other.join().expect("a panic aborts")));
         found

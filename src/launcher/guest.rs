@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -37,7 +37,7 @@ fn start(plan: &Plan, stdio: [OwnedFd; 3], channel: &Channel) -> Result<Pid, Err
     let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
         .during(Layer::Landlock, "creating a Landlock ruleset")?;
     let root = locate(Path::new("/")).during(Layer::Mounts, "opening /")?;
-    rules.grant(root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
+    rules.grant_listing(root).during(Layer::Landlock, "granting /")?;
     for node in &plan.nodes {
         if let Some(place) = find(node).on(Layer::Mounts, "checking", &node.path)? {
             rules.grant(place, &node.kind).on(Layer::Landlock, "granting", &node.path)?;
@@ -54,8 +54,7 @@ fn start(plan: &Plan, stdio: [OwnedFd; 3], channel: &Channel) -> Result<Pid, Err
             .during(Layer::Mounts, "opening the home")?
             .map(OwnedFd::from),
     );
-    channel
-        .send_with(Message::Listeners, &passed.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>());
+    channel.send_descriptors(&passed);
     drop(passed);
 
     prctl::set_no_new_privs()
@@ -83,6 +82,8 @@ fn find(Node { path, kind, .. }: &Node) -> io::Result<Option<File>> {
         _ if is_absent && (path.starts_with("/dev") || path.starts_with("/proc")) => {
             return Ok(None);
         }
+        // The engine mounts the container's own cgroup.
+        Kind::Cgroup if is_absent => return Ok(None),
         Kind::Directory if is_absent => fs::create_dir(path)?,
         Kind::Link(target) if is_absent => symlink(target, path)?,
         Kind::File(contents) if is_absent => fs::write(path, contents)?,

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -52,6 +53,12 @@ pub(super) fn run(ids: Option<(Uid, Gid)>, cores: Cores, mut streams: Inside, ch
     if is_abandoned && terminal_changed {
         streams.restore_terminal();
     }
+    // The supervisor looks at this directory, removes it and kills init. If it dies first, init
+    // removes it.
+    if let Some(alone) = given.and_then(|plan| plan.alone) {
+        while channel.receive().is_some() {}
+        tree::remove(alone.scratch.as_ref());
+    }
 }
 
 /// The command has started, so a failure now is its death and no refusal.
@@ -71,7 +78,6 @@ pub(super) fn conclude(
     settle: impl FnOnce(),
 ) {
     kill_all();
-    plan.and_then(|plan| plan.alone.as_ref()).inspect(|alone| tree::remove(alone.scratch.as_ref()));
     match result {
         Ok(Some(status)) => {
             settle();
@@ -107,10 +113,7 @@ fn prepare(ids: (Uid, Gid), streams: &Inside) -> Result<Prepared, Error> {
     settle_signals()?;
     setsid().during(Layer::Process, "starting a session")?;
     map_user(ids)?;
-    let others = CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWIPC
-        | CloneFlags::CLONE_NEWUTS
-        | CloneFlags::CLONE_NEWCGROUP;
+    let others = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     unshare(others).during(Layer::Namespaces, "creating the namespaces")?;
     sethostname(HOSTNAME).during(Layer::Capabilities, "setting the host name")?;
 
@@ -129,26 +132,28 @@ fn commit(
     streams: &mut Inside,
     channel: &Channel,
 ) -> Result<Pid, Error> {
+    // The supervisor has moved init to the run's cgroup by now, which makes that the namespace's root.
+    unshare(CloneFlags::CLONE_NEWCGROUP).during(Layer::Namespaces, "creating the namespaces")?;
     let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
         .during(Layer::Landlock, "creating a Landlock ruleset")?;
     let callers_mask = umask(Mode::empty());
     root::fill(&root, parts, plan, &mut rules)?;
     umask(callers_mask);
     streams.reopen_input(Some(&root), plan)?;
-    if plan.listen.is_empty() && plan.shared.is_none() {
+    let directories = plan.shared.iter().map(Path::new).chain(plan.inspected.iter().map(Path::new));
+    let directories = directories.map(|path| root::open(&root, path));
+    let directories = directories.collect::<Result<Vec<_>, _>>()?;
+    if plan.listen.is_empty() {
+        channel.send_descriptors(&directories);
+        root::enter(root)?;
         // Last, since its thread may still be at work.
-        root::enter(root).and_then(|()| network.enter(plan.loopback))?;
+        network.enter(plan.loopback)?;
     } else {
         network.enter(plan.loopback)?;
-        let mut passed = network::listen(&plan.listen)?;
-        passed.extend(plan.shared.as_ref().map(|path| root::open(&root, path)).transpose()?);
-        channel.send_with(
-            Message::Listeners,
-            &passed.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(),
-        );
-        drop(passed);
+        channel.send_descriptors(network::listen(&plan.listen)?.iter().chain(&directories));
         root::enter(root)?;
     }
+    drop(directories);
     streams.grant_reopening(plan, &mut rules).during(Layer::Landlock, "granting open files")?;
     let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
     let pty = streams.open_pty(channel).during(Layer::Streams, "opening a terminal")?;

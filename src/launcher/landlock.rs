@@ -71,13 +71,19 @@ impl Rules {
             }
             Kind::Proc { writable } => READ | when(writable, OVERWRITE),
             Kind::Terminals => READ | OVERWRITE | AccessFs::IoctlDev,
-            Kind::File(_) => READ,
-            Kind::Empty => AccessFs::ReadDir.into(),
-            Kind::Directory | Kind::Link(_) | Kind::Mask(_) | Kind::View(_) => return Ok(()),
+            Kind::File(_) | Kind::Cgroup => READ,
+            Kind::Scripts(_) => READ | AccessFs::Execute,
+            Kind::Directory | Kind::Parent | Kind::ParentMount | Kind::Link(_) => return Ok(()),
+            Kind::Ungranted(_) | Kind::Mask(_) => return Ok(()),
         };
         let file =
             matches!(kind, Kind::File(_)) || matches!(kind, Kind::Host(host) if !host.directory);
         self.add(place, rights, file)
+    }
+
+    /// Leaves it to their modes which of the sandbox's own directories can be listed.
+    pub fn grant_listing(&mut self, root: impl AsFd) -> nix::Result<()> {
+        self.add(root, AccessFs::ReadDir.into(), false)
     }
 
     /// Lets `/dev/fd/N` reopen a file that the command was handed, in the mode that it has it.

@@ -28,7 +28,7 @@ pub(super) enum Message<'a> {
     /// Whether the user's terminal would need restoring if the supervisor died now.
     TerminalChanged(bool),
     // To the supervisor.
-    /// Comes with a socket for each address of the Plan, and its shared directory.
+    /// Comes with a socket for each address of the Plan, then its shared and inspected directories.
     Listeners,
     /// Comes with the master.
     Pty,
@@ -59,6 +59,14 @@ impl Channel {
 
     pub fn send(&self, message: Message) {
         self.send_with(message, &[]);
+    }
+
+    /// Hands the supervisor the Plan's sockets and directories, if it has any.
+    pub fn send_descriptors<'a>(&self, passed: impl IntoIterator<Item = &'a OwnedFd>) {
+        let passed: Vec<_> = passed.into_iter().map(AsRawFd::as_raw_fd).collect();
+        if !passed.is_empty() {
+            self.send_with(Message::Listeners, &passed);
+        }
     }
 
     /// A failure means that the other side is gone, which `receive` will say.

@@ -34,6 +34,7 @@ pub use message::pass;
 use std::borrow::Cow;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
@@ -223,13 +224,13 @@ impl Sandbox {
         self.run_and_leave(plan, observer, server).map(|(outcome, _)| outcome)
     }
 
-    /// As `run`, but init may still be taking down its mounts. Dropping it waits for that.
+    /// As `run`, but the private directories are not gone yet.
     pub fn run_and_leave(
         mut self,
         plan: &Plan,
         observer: Option<Observer>,
         server: Server,
-    ) -> Result<(Outcome, Option<Init>), Error> {
+    ) -> Result<(Outcome, Remains), Error> {
         let signals = supervisor::catch_signals().during(Layer::Process, "catching signals")?;
         observer
             .zip(self.init.as_ref())
@@ -242,21 +243,32 @@ impl Sandbox {
             }
             None => self.commit(plan)?,
         }
-        let Self { mut init, channel, streams, cgroup, .. } = self;
+        let Self { init, channel, streams, cgroup, .. } = self;
+        let scratch = plan.alone.as_ref().map(|alone| alone.scratch.clone().into());
+        let mut remains =
+            Remains { inspected: Vec::new(), scratch, init, _channel: Arc::clone(&channel) };
+        let Remains { inspected, init, .. } = &mut remains;
         let clear = |init: &mut Option<Init>| {
             *init = None;
-            // Init has done both, unless it was killed.
-            if let Some((alone, spared)) = plan.alone.as_ref().zip(spared.as_ref()) {
+            // With no pid namespace, the processes of an init that was killed are now our children.
+            if let Some(spared) = &spared {
                 family::kill_all(|child| family::is_apart(child) && !spared.contains(&child));
-                host::tree::remove(alone.scratch.as_ref());
             }
         };
-        let outcome =
-            supervisor::supervise(&plan.limits, channel, signals, streams, server, &mut || {
-                clear(&mut init)
-            });
-        if !matches!(outcome, Ok((_, true))) || plan.alone.is_some() || cgroup.is_some() {
-            clear(&mut init);
+        let mut receive = |mut passed: Vec<OwnedFd>| {
+            *inspected = passed.split_off(passed.len().saturating_sub(plan.inspected.len()));
+            if passed.is_empty() { Ok(()) } else { server(passed) }
+        };
+        let outcome = supervisor::supervise(
+            &plan.limits,
+            channel,
+            signals,
+            streams,
+            &mut receive,
+            &mut || clear(init),
+        );
+        if !matches!(outcome, Ok((_, true))) || cgroup.is_some() {
+            clear(init);
         }
         let (mut outcome, _) = outcome?;
         if let Some(cgroup) = cgroup {
@@ -266,11 +278,29 @@ impl Sandbox {
                 outcome.ending = Ending::OutOfMemory;
             }
         }
-        Ok((outcome, init))
+        Ok((outcome, remains))
     }
 }
 
-pub struct Init(Pid);
+/// What is left of a sandbox whose command is dead. Dropping it waits until that is gone too.
+pub struct Remains {
+    /// The Plan's inspected directories.
+    pub inspected: Vec<OwnedFd>,
+    scratch: Option<PathBuf>,
+    init: Option<Init>,
+    /// Init takes its closing for our death.
+    _channel: Arc<Channel>,
+}
+
+impl Drop for Remains {
+    fn drop(&mut self) {
+        if let Some(scratch) = &self.scratch {
+            host::tree::remove(scratch);
+        }
+    }
+}
+
+struct Init(Pid);
 
 impl Drop for Init {
     /// Init cannot be reaped before its namespace is empty, so this holds whatever went wrong.

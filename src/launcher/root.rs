@@ -10,17 +10,17 @@ use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RD
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
-use nix::unistd::{UnlinkatFlags, fchdir, pivot_root, symlinkat, unlinkat};
+use nix::sys::stat::{FchmodatFlags, Mode, SFlag, fchmodat, mkdirat, mknodat};
+use nix::unistd::{UnlinkatFlags, fchdir, ftruncate, pivot_root, symlinkat, unlinkat};
 
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
-use crate::plan::{Execute, Host, Kind, Mask, Node, Plan, Stamp};
+use crate::plan::{Execute, Host, Kind, Mask, Node, Plan, SEARCH_ONLY, Stamp};
 use crate::{hooks, sys};
 
 const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC;
 const MASK: &str = ".mask";
-const STAND_IN: &str = ".stand-in";
+const COVER: &str = ".cover";
 const HELD: &str = ".held";
 
 /// What nearly every Plan has, made while it is awaited.
@@ -36,8 +36,7 @@ impl Parts {
         let proc = sys::new_mount(c"proc", &[(c"hidepid", "ptraceable")], INERT);
         let options = [(c"ptmxmode", "666"), (c"mode", "600"), (c"max", "256")];
         let terminals = sys::new_mount(c"devpts", &options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
-        let mask = create(root, Path::new(MASK), &Kind::Mask(Mask::File))
-            .during(Layer::Mounts, "making a mask")?;
+        let mask = create_mask(root, Path::new(MASK)).during(Layer::Mounts, "making a mask")?;
         Ok(Self { mask, proc: Some(proc), terminals: Some(terminals) })
     }
 }
@@ -62,24 +61,27 @@ pub(super) fn fill(
     if hooks::without("mounts") {
         return grant_in_place(plan, rules);
     }
-    rules.grant(root, &Kind::Empty).during(Layer::Landlock, "granting /")?;
+    rules.grant_listing(root).during(Layer::Landlock, "granting /")?;
     let mut to_seal = Vec::new();
-    let is_view = |node: &&Node| matches!(node.kind, Kind::View(_));
-    for node in
-        plan.nodes.iter().filter(|node| !is_view(node)).chain(plan.nodes.iter().filter(is_view))
-    {
+    for node in &plan.nodes {
         let layer =
             if matches!(node.kind, Kind::Proc { .. }) { Layer::Proc } else { Layer::Mounts };
         if let Some(placed) =
             place(plan, root, &mut parts, node).on(layer, "mounting", &node.path)?
         {
             rules.grant(&placed, &node.kind).on(Layer::Landlock, "granting", &node.path)?;
-            to_seal.extend((node.kind == Kind::Empty).then_some(placed));
+            if matches!(node.kind, Kind::ParentMount | Kind::Scripts(_)) {
+                to_seal.push(placed);
+            }
         }
     }
     drop(parts);
     unlinkat(root, MASK, UnlinkatFlags::NoRemoveDir).during(Layer::Mounts, "making a mask")?;
     hold(root, &plan.held)?;
+    if plan.root_is_search_only {
+        fchmodat(root, ".", mode(SEARCH_ONLY), FchmodatFlags::FollowSymlink)
+            .during(Layer::Mounts, "making the root search-only")?;
+    }
     let seal = |mount| sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false);
     to_seal.iter().chain([root]).try_for_each(seal).during(Layer::Mounts, "sealing the root")
 }
@@ -107,12 +109,9 @@ fn hold(root: &OwnedFd, held: &[Node]) -> Result<(), Error> {
     lid.and_then(|lid| stack(top, lid)).map(drop).during(Layer::Mounts, "holding directories")
 }
 
-pub(super) fn open(root: &OwnedFd, path: &str) -> Result<OwnedFd, Error> {
-    locate(root, Path::new(path.trim_start_matches('/'))).on(
-        Layer::Mounts,
-        "opening",
-        path.as_ref(),
-    )
+/// Opens a directory of the new root, before that is entered.
+pub(super) fn open(root: &OwnedFd, path: &Path) -> Result<OwnedFd, Error> {
+    locate(root, path.strip_prefix("/").unwrap_or(path)).on(Layer::Mounts, "opening", path)
 }
 
 pub(super) fn enter(root: OwnedFd) -> Result<(), Error> {
@@ -132,14 +131,26 @@ fn place(
     node: &Node,
 ) -> nix::Result<Option<OwnedFd>> {
     let path = node.path.strip_prefix("/").map_err(|_| Errno::EINVAL)?;
-    let directory_mode = Mode::from_bits_truncate(0o755);
     let (mount, directory) = match &node.kind {
-        Kind::Directory => return mkdirat(root, path, directory_mode).and(Ok(None)),
+        Kind::Directory => return mkdirat(root, path, mode(0o755)).and(Ok(None)),
+        Kind::Parent => return mkdirat(root, path, mode(SEARCH_ONLY)).and(Ok(None)),
+        Kind::Ungranted(Mask::Directory) => return mkdirat(root, path, mode(0)).and(Ok(None)),
+        Kind::Ungranted(Mask::File) => return create_mask(root, path).and(Ok(None)),
         Kind::Link(target) => return symlinkat(target, root, path).and(Ok(None)),
-        Kind::File(_) if node.create => return create(root, path, &node.kind).map(Some),
+        Kind::File(contents) if node.create => {
+            return create(root, path, 0o644, contents).map(Some);
+        }
         Kind::Host(host) => (bind(node.on_host(), host)?, host.directory),
         Kind::Private { execute } => (private(plan.limits.private_bytes, *execute)?, true),
-        Kind::Empty => (tmpfs("755", INERT)?, true),
+        Kind::ParentMount => (tmpfs(&format!("{SEARCH_ONLY:o}"), INERT)?, true),
+        Kind::Scripts(scripts) => {
+            let mount = tmpfs("755", MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)?;
+            for (name, text) in scripts {
+                create(&mount, Path::new(name), 0o755, text)?;
+            }
+            (mount, true)
+        }
+        Kind::Cgroup => (sys::new_mount(c"cgroup2", &[], INERT | MOUNT_ATTR_RDONLY)?, true),
         Kind::Proc { writable } => {
             let proc = parts.proc.take().unwrap_or(Err(Errno::EEXIST))?;
             if !writable {
@@ -150,13 +161,14 @@ fn place(
         Kind::Terminals => (parts.terminals.take().unwrap_or(Err(Errno::EEXIST))?, true),
         Kind::Mask(Mask::Directory) => (tmpfs("0", INERT | MOUNT_ATTR_RDONLY)?, true),
         Kind::Mask(Mask::File) => (read_only(&parts.mask)?, false),
-        Kind::File(_) => (read_only(create(root, Path::new(STAND_IN), &node.kind)?)?, false),
-        Kind::View(of) => (read_only(locate(root, of.strip_prefix("/").unwrap_or(of))?)?, true),
+        Kind::File(contents) => {
+            (read_only(create(root, Path::new(COVER), 0o644, contents)?)?, false)
+        }
     };
     if node.create {
         // The way there is all ours and brand new, so it holds no link.
         match directory {
-            true => mkdirat(root, path, directory_mode)?,
+            true => mkdirat(root, path, mode(0o755))?,
             false => mknodat(root, path, SFlag::S_IFREG, Mode::empty(), 0)?,
         }
         sys::attach_mount(&mount, root, path)?;
@@ -164,7 +176,7 @@ fn place(
         sys::attach_mount(&mount, locate(root, path)?, Path::new(""))?;
     }
     if matches!(node.kind, Kind::File(_)) {
-        unlinkat(root, STAND_IN, UnlinkatFlags::NoRemoveDir)?;
+        unlinkat(root, COVER, UnlinkatFlags::NoRemoveDir)?;
     }
     Ok(Some(mount))
 }
@@ -209,16 +221,28 @@ fn tmpfs(mode: &str, attributes: u64) -> nix::Result<OwnedFd> {
 }
 
 /// Makes a file of the sandbox's own.
-fn create(root: &OwnedFd, path: &Path, kind: &Kind) -> nix::Result<OwnedFd> {
+pub(super) fn create(
+    root: impl AsFd,
+    path: &Path,
+    bits: u32,
+    contents: &[u8],
+) -> nix::Result<OwnedFd> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let open = |mode| openat(root, path, flags, Mode::from_bits_truncate(mode));
-    match *kind {
-        Kind::File(ref contents) => {
-            let mut file = File::from(open(0o644)?);
-            file.write_all(contents).errno().and(Ok(file.into()))
-        }
-        _ => open(0),
-    }
+    let mut file = File::from(openat(root, path, flags, mode(bits))?);
+    file.write_all(contents).errno()?;
+    Ok(file.into())
+}
+
+/// Makes a file that cannot be opened. Its size is not 0, because archivers store an empty file
+/// without opening it.
+fn create_mask(root: &OwnedFd, path: &Path) -> nix::Result<OwnedFd> {
+    let file = create(root, path, 0, b"")?;
+    ftruncate(&file, 1)?;
+    Ok(file)
+}
+
+fn mode(bits: u32) -> Mode {
+    Mode::from_bits_truncate(bits)
 }
 
 /// The Plan's paths lead through no link, so one that has appeared since is an error.

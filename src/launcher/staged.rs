@@ -29,10 +29,12 @@ impl Staged {
             args: _,
             env,
             cwd,
+            root_is_search_only,
             keep_fds,
             loopback,
             listen,
             shared,
+            inspected,
             landlock_abi,
             filter,
             limits,
@@ -49,6 +51,7 @@ impl Staged {
                 == (&own.env, &own.cwd, &own.keep_fds, &own.loopback, &own.listen, &own.shared)
             && (landlock_abi, filter, limits, cgroup)
                 == (&own.landlock_abi, &own.filter, &own.limits, &own.cgroup)
+            && (root_is_search_only, inspected) == (&own.root_is_search_only, &own.inspected)
             && alone.is_none()
             && self.covered.is_current()
     }

@@ -12,7 +12,7 @@ use crate::host::{Caller, Resolved};
 use crate::plan::{Execute, Kind};
 use crate::policy::syscalls::groups::UNFILTERABLE;
 use crate::policy::{Origin, Policy};
-use crate::resolve::{Prepared, STAND_IN};
+use crate::resolve::{Prepared, UNGRANTED};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Denial {
@@ -56,8 +56,8 @@ pub fn explain(seen: &Observations, policy: &Policy, prepared: &Prepared) -> Vec
 
     let mut denials = BTreeSet::new();
     for (path, accesses) in &seen.paths {
-        let outside = path.strip_prefix(STAND_IN).ok().zip(prepared.ungranted_cwd.as_ref());
-        let path = outside.map_or(path.clone(), |(rest, cwd)| cwd.join(rest));
+        let outside = path.strip_prefix(UNGRANTED).ok();
+        let path = outside.map_or(path.clone(), |rest| Path::new("/").join(rest));
         let Some(found) =
             caller.resolve(&path).ok().filter(|found| !found.path.starts_with("/proc"))
         else {

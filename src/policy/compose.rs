@@ -12,7 +12,7 @@ use super::network::Network;
 use super::source::{self, Source};
 use super::syscalls::oci;
 use super::variables::Variables;
-use super::{Error, Origin, PathRule, Place, Policy, Rule, Variable};
+use super::{DenyPattern, Error, Origin, PathRule, Place, Policy, Rule, Variable};
 use crate::host::Caller;
 
 const MAX_DEPTH: usize = 64;
@@ -131,7 +131,10 @@ impl Layer<'_> {
         policy.read.extend(self.paths(files.read)?);
         policy.write.extend(self.paths(files.write)?);
         policy.connect.extend(self.paths(files.connect)?);
-        policy.deny.extend(self.paths(files.deny)?);
+        for entry in files.deny {
+            self.deny(entry, policy)?;
+        }
+        policy.home = files.home.map(|home| self.path(home)).transpose()?.or(policy.home.take());
         policy.private.extend(self.paths(files.private)?);
         policy.programs.extend(self.names(files.programs));
         match files.execute {
@@ -219,15 +222,30 @@ impl Layer<'_> {
             .try_for_each(|(name, route)| network.declare(name, route.value, &self.at(route.line)))
     }
 
+    fn deny(&self, entry: Entry<format::Path>, policy: &mut Policy) -> Result<(), Error> {
+        let (origin, format::Path { path: text, why, .. }) = (self.at(entry.line), &entry.value.0);
+        let directory =
+            |start: &str| self.variables.path(if start.is_empty() { text } else { start });
+        let pattern =
+            DenyPattern::parse(text, directory).map_err(|problem| origin.error(problem))?;
+        match pattern {
+            Some(value) if value.base.is_none() || value.is_exception => {
+                policy.deny_patterns.push(Rule { value, why: why.clone(), origin });
+            }
+            pattern => policy.push_deny(self.path(entry)?, pattern),
+        }
+        Ok(())
+    }
+
+    fn path(&self, entry: Entry<format::Path>) -> Result<PathRule, Error> {
+        let (format::Path { path, why, optional }, origin) = (entry.value.0, self.at(entry.line));
+        let relative = path.starts_with("${CWD}");
+        let path = self.variables.path(&path).map_err(|problem| origin.error(problem))?;
+        Ok(Rule { value: Place { path, optional, relative }, why, origin })
+    }
+
     fn paths(&self, entries: Vec<Entry<format::Path>>) -> Result<Vec<PathRule>, Error> {
-        let rule = |entry: Entry<format::Path>| {
-            let (format::Path { path, why, optional }, origin) =
-                (entry.value.0, self.at(entry.line));
-            let relative = path.starts_with("${CWD}");
-            let path = self.variables.path(&path).map_err(|problem| origin.error(problem))?;
-            Ok(Rule { value: Place { path, optional, relative }, why, origin })
-        };
-        entries.into_iter().map(rule).collect()
+        entries.into_iter().map(|entry| self.path(entry)).collect()
     }
 
     fn names(&self, entries: Vec<Entry<format::Name>>) -> impl Iterator<Item = Rule<String>> {

@@ -69,10 +69,12 @@ pub struct Filesystem {
     pub write: Vec<Entry<Path>>,
     /// Unix sockets of the host that may be connected to.
     pub connect: Vec<Entry<Path>>,
-    /// Masked, whatever grants them.
+    /// Paths, or patterns as in .gitignore, that cannot be opened, whatever grants them.
     pub deny: Vec<Entry<Path>>,
-    /// Empty, writable directories that vanish with the sandbox.
+    /// Empty, writable directories that vanish with the sandbox. "~" gives a home at a path of its own.
     pub private: Vec<Entry<Path>>,
+    /// A directory that serves as home and lasts between runs. It is made if it is absent.
+    pub home: Option<Entry<Path>>,
     /// Programs to look up on PATH. Each that is found is granted with what it needs to start.
     pub programs: Vec<Entry<Name>>,
     /// What may be executed. A limit in any layer wins over "granted".
@@ -193,7 +195,7 @@ pub struct Env {
 #[derive(Debug, Default, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object")]
 pub struct Git {
-    /// Carry over the user's git identity and global ignores, and nothing else of git's config.
+    /// Carry over the user's git settings, but for those that can hold a secret.
     pub settings: bool,
     /// When a granted directory is a linked worktree, grant the repository that lists it.
     pub worktrees: bool,

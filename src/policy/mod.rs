@@ -7,12 +7,14 @@ pub mod format;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
 pub mod network;
+mod pattern;
 pub mod route;
 mod source;
 pub mod syscalls;
 mod variables;
 
 pub use compose::Composer;
+pub use pattern::DenyPattern;
 pub use source::BUILT_IN;
 pub use variables::{expand, literal, path};
 
@@ -36,7 +38,11 @@ pub struct Policy {
     pub write: Vec<PathRule>,
     pub connect: Vec<PathRule>,
     pub deny: Vec<PathRule>,
+    /// In order, since an exception takes back only what comes before it.
+    pub deny_patterns: Vec<Rule<DenyPattern>>,
     pub private: Vec<PathRule>,
+    /// A directory of the host's that serves as home, in place of the private one.
+    pub home: Option<PathRule>,
     pub programs: Vec<Rule<String>>,
     /// What may run besides the command. `None` for whatever is granted.
     pub execute: Option<Vec<PathRule>>,
@@ -105,6 +111,14 @@ impl Origin {
                 .any(|(known, _)| Some(*known) == name.strip_prefix(source::BUILT_IN_PREFIX))
         };
         matches!(self, Self::File { name, .. } if built_in(name))
+    }
+
+    /// Whether both are lines of one file, or values of one flag.
+    pub fn is_same_layer(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { name, .. }, Self::File { name: other, .. }) => name == other,
+            _ => self == other,
+        }
     }
 
     pub fn error(&self, problem: impl Into<String>) -> Error {

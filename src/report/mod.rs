@@ -13,6 +13,7 @@ use serde::Serialize;
 use crate::binary::Coverage;
 use crate::doctor;
 use crate::launcher::{Ending, NAMESPACES, Outcome, Stream};
+use crate::leftovers::Leftovers;
 use crate::observe::Access;
 use crate::resolve::alone::NOT_HELD;
 use crate::resolve::{Blocked, Prepared};
@@ -43,6 +44,8 @@ pub struct Report {
     pub denials: Vec<Denial>,
     /// Files that the command made for git on the host to obey, under their new names.
     pub blocked: Vec<String>,
+    /// Files that the command left in its private home, caches aside. Null if there were none.
+    pub leftovers: Option<Leftovers>,
     /// Limits that a failed command may have run into, by their keys in a policy.
     pub limits_reached: Vec<&'static str>,
     /// The sandbox was built before its command came.
@@ -109,6 +112,7 @@ impl Report {
             denials_observed: false,
             denials: Vec::new(),
             blocked: Vec::new(),
+            leftovers: None,
             limits_reached: Vec::new(),
             prepared: false,
             workspace: None,
@@ -130,6 +134,17 @@ impl Report {
             (self.outcome, self.exit_code) = ("blocked", REFUSED);
             self.error = Some(first.message.clone());
         }
+    }
+
+    /// Files that are lost against our word are a failure of the run.
+    pub fn add_leftovers(&mut self, mut leftovers: Leftovers) {
+        if let Some(failure) = leftovers.failure.take() {
+            if self.exit_code == 0 {
+                (self.outcome, self.exit_code) = ("output_error", REFUSED);
+            }
+            self.error.get_or_insert(failure);
+        }
+        self.leftovers = Some(leftovers);
     }
 
     pub fn of(run: &Outcome, prepared: &Prepared, duration: Duration) -> Self {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::{Error, STAND_IN, Tree};
+use super::{Error, OWN, PRIVATE_HOME, Tree, UNGRANTED};
 use crate::host::Caller;
 use crate::plan::{Alone, Kind, Node, Plan};
 use crate::policy::Policy;
@@ -28,7 +28,7 @@ pub const NOT_HELD: [&str; 5] = [
     "if both safe-cli processes are killed at once, the command lives on, still confined",
 ];
 /// What the command does without.
-pub const LACKING: &str = "/tmp, /dev/shm, a loopback, listening, UDP, named sockets, System V IPC, new terminals, extended attributes, and /proc/self in later processes";
+pub const LACKING: &str = "/tmp, /var/tmp, /dev/shm, a loopback, listening, UDP, named sockets, System V IPC, new terminals, extended attributes, and /proc/self in later processes";
 
 /// In place of files that the sandbox would have its own of.
 const OF_THE_HOST: [&str; 13] = [
@@ -46,16 +46,16 @@ const OF_THE_HOST: [&str; 13] = [
     "/proc/sys/kernel/osrelease",
     "/proc/sys/kernel/ngroups_max",
 ];
-const OWN: &str = "/.safe-cli";
 
+/// `cgroup` is the directory whose limits the command may read.
 pub(super) fn adapt(
     caller: &Caller,
     policy: &Policy,
     tree: &Tree,
+    cgroup: Option<PathBuf>,
     plan: &mut Plan,
 ) -> Result<(), Error> {
-    let home = caller.resolve(&caller.home).map_or(caller.home.clone(), |home| home.path);
-    check(policy, tree, plan, &home)?;
+    check(policy, tree, plan)?;
     let mut random = [0; 12];
     getrandom::fill(&mut random).expect("the kernel has random bytes");
     let temporary =
@@ -68,14 +68,8 @@ pub(super) fn adapt(
     }
     let scratch = temporary.join(format!("safe-cli-{}", hex::encode(random)));
 
-    let is_private = |path: &Path| matches!(tree.exactly(path), Some(Kind::Private { .. }));
-    let has_home = is_private(&home);
-    let moves = [(Path::new(OWN), "own"), (&*home, "home")];
     let moved = |path: &Path| {
-        let mut moves = moves.iter().take(1 + usize::from(has_home));
-        moves.find_map(|(from, to)| {
-            Some(scratch.join(to).iter().chain(path.strip_prefix(from).ok()?).collect::<PathBuf>())
-        })
+        Some(scratch.join("own").iter().chain(path.strip_prefix(OWN).ok()?).collect::<PathBuf>())
     };
     let renamed = |text: &[u8]| {
         replace(text, format!("{OWN}/").as_bytes(), scratch.join("own/").as_os_str().as_bytes())
@@ -87,17 +81,19 @@ pub(super) fn adapt(
         node(scratch.join("tmp"), Kind::Directory),
     ];
     for old in std::mem::take(&mut plan.nodes) {
-        // What is granted in the home is found there too, by a link.
-        let kind = match &old.kind {
-            _ if !old.create => None,
-            Kind::Host(_) => Some(Kind::Link(old.path.clone())),
-            Kind::File(text) => Some(Kind::File(renamed(text))),
-            Kind::Link(target) => Some(Kind::Link(old.path.with_file_name(target))),
-            _ => Some(Kind::Directory),
+        let kind = match old.kind {
+            Kind::Host(_) => {
+                nodes.push(old);
+                continue;
+            }
+            Kind::File(text) => Kind::File(renamed(&text)),
+            Kind::Private { .. } => Kind::Directory,
+            other => other,
         };
-        nodes.extend(moved(&old.path).zip(kind).map(|(path, kind)| node(path, kind)));
-        nodes.extend(matches!(old.kind, Kind::Host(_)).then_some(old));
+        nodes.extend(moved(&old.path).map(|path| node(path, kind)));
     }
+    plan.inspected =
+        plan.inspected.iter().filter_map(|path| Some(moved(path.as_ref())?.into())).collect();
     let mut extra = Tree::new(false);
     let is_denied = |path: &Path| {
         let mut denied = policy.deny.iter().map(|rule| &rule.value.path);
@@ -106,31 +102,29 @@ pub(super) fn adapt(
     OF_THE_HOST
         .iter()
         .map(Path::new)
+        .chain(cgroup.as_deref())
         .filter(|path| !is_denied(path))
         .filter_map(|path| caller.existing(path))
         .for_each(|found| extra.expose(&found));
     nodes.extend(extra.nodes().into_iter().filter(|node| matches!(node.kind, Kind::Host(_))));
     plan.nodes = nodes;
 
-    for (name, value) in &mut plan.env {
-        let is_home = has_home && name == "HOME" && *value == caller.home;
-        *value = if is_home {
-            scratch.join("home").into()
-        } else {
-            OsString::from_vec(renamed(value.as_bytes()))
-        };
+    for (_, value) in &mut plan.env {
+        *value = OsString::from_vec(renamed(value.as_bytes()));
     }
-    if is_private(Path::new("/tmp")) {
+    if let Some(Kind::Private { .. }) = tree.exactly(Path::new("/tmp")) {
         plan.env.retain(|(name, _)| name != "TMPDIR");
         plan.env.push(("TMPDIR".into(), scratch.join("tmp").into()));
     }
     // Git passes over a file that is absent, and stops at one that it may not read.
-    if Path::new("/etc/gitconfig").ancestors().all(|place| tree.host(place).is_none()) {
+    let has_system_config = plan.env.iter().any(|(name, _)| name == "GIT_CONFIG_SYSTEM");
+    if !has_system_config && tree.host(Path::new("/etc/gitconfig")).is_none() {
         plan.env.retain(|(name, _)| name != "GIT_CONFIG_NOSYSTEM");
         plan.env.push(("GIT_CONFIG_NOSYSTEM".into(), "1".into()));
     }
-    if plan.cwd == Path::new(STAND_IN) {
-        plan.cwd = "/".into();
+    // Landlock keeps the host's own directory from being listed.
+    if let Ok(path) = plan.cwd.strip_prefix(UNGRANTED) {
+        plan.cwd = Path::new("/").join(path);
     }
     let filter = syscalls::compile(&syscalls::alone::table(plan.landlock_abi, Arch::NATIVE));
     (plan.held, plan.alone) = (Vec::new(), Some(Alone { scratch: scratch.into(), filter }));
@@ -138,7 +132,7 @@ pub(super) fn adapt(
 }
 
 /// Landlock can only add to what is granted, and knows a socket or a program only as a file.
-fn check(policy: &Policy, tree: &Tree, plan: &Plan, home: &Path) -> Result<(), Error> {
+fn check(policy: &Policy, tree: &Tree, plan: &Plan) -> Result<(), Error> {
     let refuse = |what: String, instead| Err(Error::NeedsNamespaces { what, instead });
     if policy.execute.is_some() {
         return refuse("a limit on what is executed".into(), "set \"execute\" to \"granted\"");
@@ -164,7 +158,7 @@ fn check(policy: &Policy, tree: &Tree, plan: &Plan, home: &Path) -> Result<(), E
                     "grant the directories beside it, or it too with --write",
                 );
             }
-            (Kind::Host(_), _) => {}
+            (Kind::Host(_) | Kind::Cgroup, _) => {}
             (_, Some(_)) => {
                 return refuse(
                     format!("hiding {shown} inside a grant"),
@@ -172,7 +166,9 @@ fn check(policy: &Policy, tree: &Tree, plan: &Plan, home: &Path) -> Result<(), E
                 );
             }
             (Kind::Private { .. }, _)
-                if ![Path::new("/tmp"), Path::new("/dev/shm"), home].contains(&&**path) =>
+                if !["/tmp", "/var/tmp", "/dev/shm", PRIVATE_HOME]
+                    .iter()
+                    .any(|usual| path == Path::new(usual)) =>
             {
                 return refuse(format!("a private {shown}"), "use TMPDIR");
             }

@@ -9,7 +9,7 @@ use nix::unistd::{AccessFlags, Pid, access, getpid};
 use super::{Error, Isolation, Tree};
 use crate::host::Caller;
 use crate::launcher::family;
-use crate::plan::Cgroup;
+use crate::plan::{Cgroup, Kind};
 use crate::policy::Policy;
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -52,12 +52,30 @@ pub(super) fn plan(
     Ok(Some(wanted))
 }
 
+/// The JVM, Node and Go size themselves by their cgroup's limits, so they are shown any that apply.
+/// Returns the host's directory that has those limits, or will have them beneath it.
+pub(super) fn show_limits(planned: Option<&Cgroup>, tree: &mut Tree) -> Option<PathBuf> {
+    let is_limited = |own: &PathBuf| {
+        let read = |name| fs::read_to_string(own.join(name));
+        ["memory.max", "cpu.max"]
+            .iter()
+            .any(|name| read(name).is_ok_and(|limit| !limit.starts_with("max")))
+    };
+    let limited =
+        planned.map(|cgroup| cgroup.base.clone().into()).or_else(|| own().filter(is_limited))?;
+    if tree.exactly(Path::new(MOUNT)).is_none() && !tree.has_grant_beneath(Path::new(MOUNT)) {
+        tree.insert(MOUNT, Kind::Cgroup);
+    }
+    Some(limited)
+}
+
+fn own() -> Option<PathBuf> {
+    let list = fs::read_to_string("/proc/self/cgroup").ok()?;
+    Some(Path::new(MOUNT).join(list.lines().find_map(|line| line.strip_prefix("0::/"))?))
+}
+
 /// The one that the user names, or else our own. Also says whether we are in it.
 pub fn find(caller: &Caller, controllers: &[&str]) -> Result<(PathBuf, bool), String> {
-    let own = || {
-        let list = fs::read_to_string("/proc/self/cgroup").ok()?;
-        Some(Path::new(MOUNT).join(list.lines().find_map(|line| line.strip_prefix("0::/"))?))
-    };
     let base = caller.cgroup.clone().or_else(own).unwrap_or(MOUNT.into());
     let (base, shown) =
         (caller.existing(&base).map_or(base.clone(), |found| found.path), base.display());

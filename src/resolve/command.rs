@@ -4,11 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::environment::Environment;
-use super::{Error, Request, Tree, grants};
+use super::{Error, Request, Tree, grants, search_path, version_manager};
 use crate::binary::{self, Coverage, Digest, Inspector, Pin, Program, Role};
 use crate::host::Caller;
 use crate::plan::Execute;
-use crate::policy::Policy;
+use crate::policy::{Origin, Policy};
 
 pub(super) struct Command {
     pub program: Program,
@@ -20,6 +20,7 @@ pub(super) fn add(
     caller: &Caller,
     policy: &Policy,
     request: &Request,
+    start: &Path,
     env: &mut Environment,
     tree: &mut Tree,
 ) -> Result<Command, Error> {
@@ -28,13 +29,23 @@ pub(super) fn add(
         args.extend(policy.command.as_ref().map(|only| only.value.clone().into()));
     }
     let (limited, pinned) = (policy.execute.is_some(), !policy.digests.is_empty());
-    let search_path = env.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| caller.search_path());
+    // As `execvp` would after `chdir`: on the command's own `PATH`, and from where it starts.
+    let callers_path = search_path::absolute(&caller.search_path(), start);
+    let own_path = env.get(OsStr::new("PATH")).map(|list| search_path::absolute(list, start));
+    let interpreter_path = own_path.as_ref().unwrap_or(&callers_path);
     let inspect =
         |name: &Path, tree: &Tree, whole_package: bool| -> Result<Program, binary::Error> {
-            let system_granted = !limited && tree.host(Path::new("/usr")).is_some();
+            let system_granted = !limited && tree.host(Path::new("/usr/lib")).is_some();
             let granted = &|path: &Path| !whole_package && tree.host(path).is_some();
-            Inspector { caller, interpreter_path: &search_path, system_granted, granted }
-                .inspect(name)
+            let inspector = Inspector { caller, interpreter_path, system_granted, granted };
+            let found = match name.as_os_str().as_encoded_bytes().contains(&b'/') {
+                true => Some(start.join(name).components().collect()),
+                false => own_path
+                    .iter()
+                    .chain([&callers_path])
+                    .find_map(|list| inspector.find(name, list)),
+            };
+            inspector.inspect(&found.ok_or_else(|| binary::Error::NotOnPath(name.into()))?)
         };
 
     let program = match args.first().map(|name| inspect(name.as_ref(), tree, pinned)) {
@@ -53,13 +64,17 @@ pub(super) fn add(
     let pin = if is_checked { check_pin(caller, policy, &program, tree)? } else { None };
 
     for name in &policy.programs {
-        if let Some(other) =
-            inspect(name.value.as_ref(), tree, false).ok().filter(|other| !is_bait(other, tree))
-        {
-            expose(&other, env, tree);
+        match inspect(name.value.as_ref(), tree, false) {
+            Ok(other) if !is_bait(&other, tree) => expose(&other, env, tree),
+            // A policy lists what some hosts lack. A flag names what this one should have.
+            Err(error) if matches!(name.origin, Origin::Flag(_)) => return Err(error.into()),
+            _ => {}
         }
     }
     expose(&program, env, tree);
+    if is_checked {
+        refuse_ungranted_shim(caller, &program, start, tree)?;
+    }
 
     if let Some(listed) = &policy.execute {
         let_run(&program, tree);
@@ -80,6 +95,22 @@ pub(super) fn add(
         tree.mount(file, |host| host.pinned = true);
     }
     Ok(Command { program, args, pin })
+}
+
+fn refuse_ungranted_shim(
+    caller: &Caller,
+    program: &Program,
+    start: &Path,
+    tree: &Tree,
+) -> Result<(), Error> {
+    for place in program.stages.iter().flat_map(|(_, file)| file.places()) {
+        let lacking =
+            place.parent().and_then(|shims| version_manager::lacking(caller, shims, start, tree));
+        if let Some(flags) = lacking {
+            return Err(Error::UngrantedShim { shim: place.into(), flags });
+        }
+    }
+    Ok(())
 }
 
 /// A file or link in a writable directory on `PATH` could name any script of the user's, for the

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::Tree;
 use crate::host::Caller;
 use crate::policy::{Policy, Variable};
 
@@ -27,33 +26,16 @@ pub(super) fn from_policy(policy: &Policy) -> Environment {
     all
 }
 
-pub(super) fn complete(caller: &Caller, cwd: &Path, all: &mut Environment, tree: &mut Tree) {
+/// `home` and `cwd` are the command's.
+pub(super) fn complete(caller: &Caller, home: &Path, cwd: &Path, all: &mut Environment) {
+    // A policy that passes `HOME` means the home that works inside.
+    if all.get(OsStr::new("HOME")).is_some_and(|given| *given == caller.home) {
+        all.remove(OsStr::new("HOME"));
+    }
     let name = OsStr::new(&caller.account.name);
-    let path = visible_path(caller, tree);
-    let path = path.iter().map(|path| ("PATH", &**path));
-    let fixed = [
-        ("HOME", caller.home.as_os_str()),
-        ("LOGNAME", name),
-        ("USER", name),
-        ("PWD", cwd.as_os_str()),
-    ];
-    for (name, value) in path.chain(fixed) {
+    let fixed =
+        [("HOME", home.as_os_str()), ("LOGNAME", name), ("USER", name), ("PWD", cwd.as_os_str())];
+    for (name, value) in fixed {
         all.entry(name.into()).or_insert_with(|| value.into());
     }
-}
-
-/// The caller's `PATH`, less the directories that have nothing visible. An empty one would mean the
-/// current directory.
-fn visible_path(caller: &Caller, tree: &mut Tree) -> Option<OsString> {
-    let mut visible = |directory: &PathBuf| {
-        let found = caller.existing(directory);
-        let found = found.filter(|found| {
-            tree.host(&found.path).is_some() || tree.beneath(&found.path).next().is_some()
-        });
-        found.inspect(|found| tree.route(found)).is_some()
-    };
-    let list = caller.search_path();
-    env::join_paths(caller.search_directories(&list).filter(|directory| visible(directory)))
-        .ok()
-        .filter(|path| !path.is_empty())
 }

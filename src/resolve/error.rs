@@ -36,8 +36,16 @@ pub enum Error {
     OwnState { origin: Origin, path: PathBuf, own: PathBuf },
     #[error("{origin}: the link {} is in a writable grant, so a command could have made it; if you mean {}, name that", link.display(), target.display())]
     PlantedLink { origin: Origin, link: PathBuf, target: PathBuf },
-    #[error("{origin}: {} does not exist, so the command could create it; create it first, or mark the deny \"optional\" in a policy", path.display())]
+    #[error("{origin}: {} does not exist, so this denies nothing; check its spelling, or use a pattern such as '**/NAME' or an \"optional\" deny, which may match nothing", path.display())]
     AbsentDeny { origin: Origin, path: PathBuf },
+    #[error("{origin}: cannot search {} for what is denied: {cause}; deny that directory, or grant less", path.display())]
+    Unsearchable { origin: Origin, path: PathBuf, cause: String },
+    #[error("{origin}: over {most} paths are denied; deny their directories instead")]
+    TooManyDenies { origin: Origin, most: usize },
+    #[error("{origin}: cannot link {} to the granted {}: {}; move what is in the way", link.display(), target.display(), cause.desc())]
+    HomeLink { origin: Origin, link: PathBuf, target: PathBuf, cause: nix::Error },
+    #[error("{} is a version manager's shim, and would run another version without its files; add {flags}", shim.display())]
+    UngrantedShim { shim: PathBuf, flags: String },
     #[error("{origin}: the command needs {} to start, and this denies it; narrow the deny", path.display())]
     DeniedCommand { origin: Origin, path: PathBuf },
     #[error("cannot start in {}: it is not a directory that you can reach", .0.display())]

@@ -15,7 +15,8 @@ pub(super) fn add(
     tree: &mut Tree,
 ) -> Result<(), Error> {
     let reads = resolve_all(caller, policy, &policy.read)?;
-    let writes = resolve_all(caller, policy, &policy.write)?;
+    let mut writes = resolve_all(caller, policy, &policy.write)?;
+    writes.extend(resolve_all(caller, policy, policy.home.as_slice())?);
     if !lenient {
         refuse_own_state(caller, &writes)?;
     }

@@ -6,22 +6,30 @@ mod command;
 mod deny;
 mod environment;
 mod error;
-mod furnish;
 mod git;
 mod grants;
+mod home;
 mod network;
+mod parents;
+mod private;
+mod search_path;
+mod synthetic;
 mod tree;
+mod version_manager;
+mod working_directory;
 
 pub use alone::Isolation;
+pub use deny::Denies;
 pub use environment::Environment;
 pub use error::Error;
-pub use furnish::STAND_IN;
 #[cfg(any(test, feature = "fuzz"))]
 pub use git::fuzz_git;
 pub use git::{Blocked, GitDirectories, Guards};
 pub use grants::check_output;
+pub use home::{Home, PRIVATE_HOME};
 pub use network::{OWN_BROKER, origin_of, placeholder};
 pub use tree::Tree;
+pub use working_directory::UNGRANTED;
 
 use std::ffi::OsString;
 use std::os::fd::RawFd;
@@ -37,10 +45,13 @@ use crate::host::{Caller, Resolved};
 use crate::plan::{Cgroup, Kind, Limits, Plan};
 use crate::policy::syscalls::{self, Arch, Conditions, Table};
 use crate::policy::{Policy, format};
-use crate::{egress, launcher, sys};
+use crate::{egress, hooks, launcher, sys};
 
 /// From this ABI on, Landlock governs connecting to named Unix sockets.
 pub const SOCKET_ABI: u8 = 9;
+
+/// Where the sandbox has files of its own.
+const OWN: &str = "/.safe-cli";
 
 /// What to run under a policy.
 #[derive(Default)]
@@ -61,6 +72,8 @@ pub struct Request {
     /// Do not refuse what is unwise, or what this host cannot hold.
     pub lenient: bool,
     pub isolation: Isolation,
+    /// The caller will look at what the command leaves in its private home.
+    pub inspects_leftovers: bool,
 }
 
 /// A Plan, and what else was learned in making it.
@@ -72,6 +85,8 @@ pub struct Prepared {
     pub pin: Option<(Digest, Coverage)>,
     /// The directory that the command was to start in, if the policy does not grant it.
     pub ungranted_cwd: Option<PathBuf>,
+    pub home: Home,
+    pub denies: Denies,
     pub guards: Guards,
     /// What is to serve the Plan's listening sockets.
     pub egress: Option<egress::Config>,
@@ -84,52 +99,67 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     }
     request.keep_fds.iter().try_for_each(|&fd| check_kept(fd))?;
 
+    let is_real = request.review.is_none();
+    if is_real {
+        home::create_kept(caller, policy)?;
+    }
     let mut tree = Tree::new(policy.execute.is_none());
     grants::add(caller, policy, request.lenient, &mut tree)?;
-    furnish::add_private(caller, policy, &mut tree)?;
+    private::add(caller, policy, &mut tree)?;
+    let home = Home::add(caller, policy, &mut tree);
     let repositories = git::find(caller, policy, request.cwd.as_deref(), &mut tree);
-    let denies = deny::resolve(caller, policy, &tree)?;
     let guards = git::protect(caller, &repositories, &mut tree)?;
     grants::protect_own_files(caller, policy, &request.host_outputs, &mut tree);
 
     let mut env = environment::from_policy(policy);
-    let command = command::add(caller, policy, &request, &mut env, &mut tree)?;
+    let start = caller.resolve(request.cwd.as_deref().unwrap_or(Path::new(".")));
+    let start = start.map_or(UNGRANTED.into(), |found| found.path);
+    let command = command::add(caller, policy, &request, &start, &mut env, &mut tree)?;
+    let denies = deny::resolve(caller, policy, &tree)?;
     if !request.lenient {
-        denies.spare(&command.program)?;
+        denies.check(caller, policy, &command.program, &tree)?;
     }
 
-    let egress = network::add(
-        caller,
-        policy,
-        &command.args,
-        request.broker,
-        request.review.is_none(),
-        &mut env,
-        &mut tree,
-    )?;
+    let egress =
+        network::add(caller, policy, &command.args, request.broker, is_real, &mut env, &mut tree)?;
     let (listen, egress) = egress.map(|egress| (egress.listen, egress.config)).unzip();
-    furnish::add(caller, &mut tree);
+    synthetic::add(caller, home.path(caller), &mut tree);
     for (path, contents) in request.files {
         tree.insert(path, Kind::File(contents));
     }
-    let (cwd, ungranted_cwd) = furnish::working_directory(caller, request.cwd, &denies, &mut tree)?;
-    let masked = denies.apply(caller, &mut tree);
-    if !request.lenient {
-        git::check_history(caller, &masked, &tree)?;
-    }
+    let cgroup = if request.lenient {
+        None
+    } else {
+        cgroup::plan(caller, policy, request.isolation, &tree)?
+    };
+    let limited_cgroup = cgroup::show_limits(cgroup.as_ref(), &mut tree);
     let uses_git = !repositories.is_empty()
         || command.program.path.ends_with("git")
         || tree.has_writable_directory();
-    let home = caller.resolve(&caller.home).map_or(caller.home.clone(), |home| home.path);
-    let global = home.join(".gitconfig");
-    let is_private = matches!(tree.cover(&global), Some((_, Kind::Private { .. })));
-    if policy.git.settings && uses_git && is_private && !tree.links(&global) {
+    if policy.git.settings && uses_git {
         let text = git::carry_settings(caller, &denies, &mut env, &mut tree)?;
-        if !text.is_empty() {
-            tree.insert(global, Kind::File(text));
-        }
+        home.add_git_settings(caller, text, &mut env, &mut tree);
     }
-    environment::complete(caller, &cwd, &mut env, &mut tree);
+
+    // Nothing is granted from here on.
+    denies.apply(caller, &mut tree);
+    if !request.lenient {
+        git::check_history(caller, &denies.existing().collect::<Vec<_>>(), &tree)?;
+    }
+    search_path::add(caller, &start, &mut env, &mut tree);
+    home.link_grants(caller, is_real, &mut tree)?;
+    let cwd = working_directory::add(caller, request.cwd.as_deref(), &denies, &mut tree)?;
+    private::seal_parents(caller, &mut tree);
+    if request.isolation == Isolation::Full {
+        let above = cwd.ungranted.as_ref().unwrap_or(&cwd.path);
+        parents::add_ungranted(caller, policy, above, &mut tree);
+    }
+    environment::complete(caller, home.path(caller), &cwd.path, &mut env);
+    let mut inspected = Vec::new();
+    if request.inspects_leftovers && !hooks::without("mounts") {
+        inspected.extend((home == Home::Private).then(|| PRIVATE_HOME.into()));
+        inspected.extend(private::parents_of_write_grants(&tree).into_iter().map(OsString::from));
+    }
 
     let conditions = Conditions {
         landlock_holds_sockets: landlock_abi >= SOCKET_ABI,
@@ -142,22 +172,19 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     if filter.len() > libc::BPF_MAXINSNS as usize {
         return Err(Error::LongFilter(filter.len()));
     }
-    let cgroup = if request.lenient {
-        None
-    } else {
-        cgroup::plan(caller, policy, request.isolation, &tree)?
-    };
     let mut plan = Plan {
         nodes: tree.nodes(),
         held: tree.held_directories(),
         program: command.program.path,
         args: command.args,
         env: env.into_iter().collect(),
-        cwd,
+        root_is_search_only: cwd.path.parent().is_none() && !grants_root(policy),
+        cwd: cwd.path,
         keep_fds: request.keep_fds,
         loopback: policy.network.loopback || egress.is_some(),
         listen: listen.unwrap_or_default(),
         shared: None,
+        inspected,
         landlock_abi,
         filter,
         limits: limits(policy, cgroup.as_ref()),
@@ -167,7 +194,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     if request.isolation == Isolation::Landlock && !request.lenient {
         // A review reads the tree as the policy has it.
         let mut copy = request.review.map(|_| plan.clone());
-        alone::adapt(caller, policy, &tree, copy.as_mut().unwrap_or(&mut plan))?;
+        alone::adapt(caller, policy, &tree, limited_cgroup, copy.as_mut().unwrap_or(&mut plan))?;
     }
     Ok(Prepared {
         plan,
@@ -175,7 +202,9 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         syscalls,
         conditions,
         pin: command.pin,
-        ungranted_cwd,
+        ungranted_cwd: cwd.ungranted,
+        home,
+        denies,
         guards,
         egress,
     })
@@ -211,6 +240,10 @@ fn check_host(policy: &Policy, abi: u8) -> Result<(), Error> {
         Some(call) => Err(Error::CannotStart(call)),
         None => Ok(()),
     }
+}
+
+fn grants_root(policy: &Policy) -> bool {
+    policy.read.iter().chain(&policy.write).any(|rule| rule.value.path == Path::new("/"))
 }
 
 fn is_setgid(caller: &Caller, path: &Path) -> bool {

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use super::parents;
 use crate::host::{Caller, Resolved};
 use crate::plan::{Execute, Host, Kind, Node};
 
@@ -15,7 +16,7 @@ use crate::plan::{Execute, Host, Kind, Node};
 pub struct Tree {
     /// The mounts, and the files that we write.
     nodes: BTreeMap<OsString, Kind>,
-    /// Links and plain directories, to be made wherever the host's are not visible.
+    /// Links, plain directories and ungranted entries, to be made wherever the host's are not visible.
     scaffold: BTreeMap<OsString, Kind>,
     /// What must not be renamed or replaced.
     held: BTreeMap<OsString, Host>,
@@ -50,7 +51,8 @@ impl Tree {
     /// Whether `found` is visible by the name that it was looked up by.
     pub fn shows(&self, found: &Resolved) -> bool {
         found.places().all(|place| {
-            self.host(place).is_some() || self.scaffold.contains_key(place.as_os_str())
+            let made = self.scaffold.get(place.as_os_str());
+            self.host(place).is_some() || matches!(made, Some(Kind::Link(_) | Kind::Directory))
         })
     }
 
@@ -58,12 +60,32 @@ impl Tree {
         self.beneath(directory).any(|(_, kind)| matches!(kind, Kind::Host(_)))
     }
 
+    pub(super) fn has_link_in(&self, directory: &Path) -> bool {
+        self.beneath(directory).any(|(_, kind)| matches!(kind, Kind::Link(_)))
+    }
+
     pub(super) fn links(&self, path: impl AsRef<OsStr>) -> bool {
         matches!(self.scaffold.get(path.as_ref()), Some(Kind::Link(_)))
     }
 
+    pub(super) fn is_ungranted(&self, path: &Path) -> bool {
+        matches!(self.scaffold.get(path.as_os_str()), Some(Kind::Ungranted(_)))
+    }
+
     pub(super) fn exactly(&self, path: &Path) -> Option<&Kind> {
         self.nodes.get(path.as_os_str())
+    }
+
+    /// Whether anything is planned at `path` or beneath it.
+    pub(super) fn uses(&self, path: &Path) -> bool {
+        self.nodes.contains_key(path.as_os_str())
+            || self.scaffold.contains_key(path.as_os_str())
+            || self.beneath(path).next().is_some()
+    }
+
+    pub(super) fn private_directories(&self) -> Vec<PathBuf> {
+        let private = self.nodes.iter().filter(|(_, kind)| matches!(kind, Kind::Private { .. }));
+        private.map(|(path, _)| path.into()).collect()
     }
 
     pub(super) fn beneath(&self, directory: &Path) -> impl Iterator<Item = (&Path, &Kind)> {
@@ -91,17 +113,24 @@ impl Tree {
         writes.map(|(path, _)| path.into()).collect()
     }
 
+    /// Whether the command can change any file of the host's.
+    pub fn takes_writes(&self) -> bool {
+        self.nodes
+            .values()
+            .any(|kind| matches!(kind, Kind::Host(host) if host.write && !host.devices))
+    }
+
     pub(super) fn has_writable_directory(&self) -> bool {
         self.directories().any(|(_, host)| host.write)
     }
 
     pub(super) fn insert(&mut self, path: impl Into<PathBuf>, kind: Kind) {
-        let map = if matches!(kind, Kind::Directory | Kind::Link(_)) {
-            &mut self.scaffold
-        } else {
-            &mut self.nodes
-        };
+        let map = if is_scaffold(&kind) { &mut self.scaffold } else { &mut self.nodes };
         map.insert(path.into().into(), kind);
+    }
+
+    pub(super) fn unmount(&mut self, path: &Path) {
+        self.nodes.remove(path.as_os_str());
     }
 
     pub(super) fn remove_where(&mut self, gone: impl Fn(&Path) -> bool) {
@@ -209,7 +238,7 @@ impl Tree {
             let above = self
                 .cover(parent)
                 .map(|(path, kind)| all.get(path.as_os_str()).map_or(kind, |(kind, _)| kind));
-            let create = matches!(above, None | Some(Kind::Private { .. } | Kind::Empty));
+            let create = matches!(above, None | Some(Kind::Private { .. } | Kind::ParentMount));
             match (&mut kind, above) {
                 (Kind::Host(host), Some(Kind::Host(outer))) => {
                     host.execute = host.execute.max(outer.execute);
@@ -221,9 +250,10 @@ impl Tree {
                         needless.insert(&**name);
                     }
                 }
-                (Kind::Directory | Kind::Link(_), _) if !create || all.contains_key(&**name) => {
+                (kind, _) if is_scaffold(kind) && (!create || all.contains_key(&**name)) => {
                     continue;
                 }
+                (Kind::Directory, _) => kind = parents::kind_of(path),
                 _ => {}
             }
             all.insert(name, (kind, create));
@@ -231,7 +261,8 @@ impl Tree {
             for directory in
                 missing.take_while(|above| *above != "/" && !self.nodes.contains_key(*above))
             {
-                all.entry(directory).or_insert((Kind::Directory, true));
+                all.entry(directory)
+                    .or_insert_with(|| (parents::kind_of(directory.as_ref()), true));
             }
         }
         // A held link is mounted on itself.
@@ -247,4 +278,8 @@ impl Tree {
             .map(|(path, (kind, create))| Node { path: path.into(), kind, create, source: None })
             .collect()
     }
+}
+
+fn is_scaffold(kind: &Kind) -> bool {
+    matches!(kind, Kind::Directory | Kind::Link(_) | Kind::Ungranted(_))
 }

@@ -121,8 +121,9 @@ impl Survey<'_> {
 
     /// `path` is free of links.
     pub(super) fn reach_at(&self, path: &Path) -> Reach {
-        let is_mount =
-            |(_, kind): &(&Path, &Kind)| !matches!(kind, Kind::Directory | Kind::Link(_));
+        let is_mount = |(_, kind): &(&Path, &Kind)| {
+            !matches!(kind, Kind::Directory | Kind::Parent | Kind::Ungranted(_) | Kind::Link(_))
+        };
         let mut nodes =
             path.ancestors().filter_map(|above| Some((above, self.node(above)?))).filter(is_mount);
         let reach = |whose, write, execute| Reach {

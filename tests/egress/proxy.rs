@@ -179,7 +179,7 @@ fn only_a_forwarded_port_answers_and_the_sandboxs_own_servers_still_do() {
         for port in [80, 8001, 8002] {
             http(port, None, hello);
         }
-        let own = "python3 -m http.server -b 127.0.0.1 8003 2> /dev/null > /dev/null & curl -sf --retry 9 --retry-connrefused localhost:8003 > /dev/null";
+        let own = "python3 -m http.server -d /tmp -b 127.0.0.1 8003 2> /dev/null > /dev/null & curl -sf --retry 9 --retry-connrefused localhost:8003 > /dev/null";
         for flags in ["--forward-port 80 --forward-port 8001".into(), w.policy(r#""network": {"allow": ["good.test"], "forward": [80, {"port": 8001, "why": "a model"}]}"#)] {
             assert_eq!(run(w, &flags, &format!("{CURL} 127.0.0.1:8001 localhost; {own}")).ok(), "hellohello");
             run(w, &flags, &format!("{CURL} 127.0.0.1:8002")).denied("connect");

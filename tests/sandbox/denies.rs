@@ -38,7 +38,7 @@ fn a_deny_wins_over_a_narrower_grant_and_another_name() {
     let w = World::new();
     w.write("private/key", SECRET);
     w.link("alias", "private");
-    w.sh("--read private/key --deny private", "cat private/key").denied("No such file");
+    w.sh("--read private/key --deny private", "cat private/key").denied("Permission denied");
     w.sh("--read . --read private/key --deny alias", "cat private/key").denied("denied");
     assert_eq!(w.sh("--read private/key", "cat private/key").ok(), SECRET);
 }
@@ -55,14 +55,13 @@ fn a_denied_path_cannot_be_moved_with_its_parent() {
 }
 
 #[test]
-fn an_absent_deny_is_refused_only_where_the_command_could_create_it() {
+fn an_absent_deny_beneath_a_grant_is_refused_unless_optional() {
     let w = World::new();
-    w.sh("--write . --deny .env", "echo ran").refused(&[
-        &w.name(".env"),
-        "does not exist",
-        "optional",
-    ]);
-    w.sh("--read . --deny .env --deny /no/such/directory", "true").ok();
+    for grant in ["--write .", "--read ."] {
+        let ran = w.sh(&format!("{grant} --deny .evn"), "echo ran");
+        ran.refused(&[&w.name(".evn"), "does not exist", "optional"]);
+    }
+    w.sh("--read . --deny /no/such/directory --deny **/.evn", "true").ok();
     w.sh(&w.policy(r#""filesystem": {"write": ["${CWD}"], "deny": [{"path": "${CWD}/.env", "optional": true}]}"#), "true").ok();
 }
 

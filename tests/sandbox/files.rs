@@ -9,10 +9,10 @@ fn nothing_of_the_users_is_visible_until_granted() {
     let w = World::new();
     for name in ["../outside/secret", "~/.ssh/key", "notes"] {
         let path = w.write(name, SECRET).display().to_string();
-        w.sh("", &format!("cat {path}")).denied("No such file");
+        w.sh("", &format!("cat {path}")).denied("Permission denied");
         assert_eq!(w.sh(&format!("--read {path}"), &format!("cat {path}")).ok(), SECRET);
     }
-    assert_eq!(w.sh("", "ls -A . ~ /tmp /dev/shm | grep -vc -e : -e '^$' || true").ok(), "0");
+    assert_eq!(w.sh("", "ls -A ~ /tmp /dev/shm | grep -vc -e : -e '^$' || true").ok(), "0");
     assert_eq!(
         w.sh("", "ls -d /etc/shadow /sys /run /root/.ssh /etc/ssl/private 2>/dev/null; true").ok(),
         ""
@@ -90,7 +90,7 @@ fn private_directories_are_writable_and_last_one_run() {
     let w = World::new();
     let (before, name) = (w.listing(), w.marker());
     let each = format!(
-        "for d in /tmp /dev/shm ~; do test ! -e $d/{name} && touch $d/{name} && test -e $d/{name} || exit 1; done"
+        "for d in /tmp /var/tmp /dev/shm ~; do test ! -e $d/{name} && touch $d/{name} && test -e $d/{name} || exit 1; done"
     );
     w.sh("", &each).ok();
     w.sh("", &each).ok();
@@ -99,30 +99,14 @@ fn private_directories_are_writable_and_last_one_run() {
 }
 
 #[test]
-fn an_ungranted_working_directory_is_empty_and_read_only() {
-    let w = World::new();
-    w.write("~/work/data", "data");
-    w.write("~/data", "data");
-    for directory in [w.path("~/work"), w.home.clone()] {
-        let run = |flags, line| w.exec(flags, &["sh", "-c", line]).current_dir(&directory).run();
-        run("", "echo x > result").denied("Read-only");
-        assert_eq!(run("", "ls -A; touch ~/state").ok(), "");
-        assert_eq!(run("--read data", "cat data").ok(), "data");
-    }
-    w.exec("", &["sh", "-c", "echo x > result"]).current_dir("/tmp").run().denied("Read-only");
-    w.sh("--write .", "echo x > result").ok();
-    assert_eq!(w.read("result"), "x\n");
-}
-
-#[test]
 fn cwd_moves_the_command_and_grants_nothing() {
     let w = World::new();
-    w.sh("--cwd ../outside", "cat secret").denied("No such file");
+    w.sh("--cwd ../outside", "cat secret").denied("Permission denied");
     w.sh(
         &format!("--cwd ../outside {}", w.policy(r#""filesystem": {"read": ["${CWD}"]}"#)),
         "cat secret",
     )
-    .denied("No such file");
+    .denied("Permission denied");
     assert_eq!(w.sh("--cwd ../outside --read ../outside", "cat secret").ok(), SECRET);
     assert_eq!(w.sh("--cwd /tmp", "touch f; pwd").ok(), "/tmp");
     w.sh("--cwd absent", "echo ran").refused(&["cannot start in absent"]);
@@ -137,7 +121,7 @@ fn symlinked_grants_work_under_both_names() {
     w.link("../workspace", &w.project);
     let (rc, workspace) = (w.name("~/.rc"), w.name("../workspace"));
     assert_eq!(
-        w.sh(&format!("--read {rc}"), "cat ~/.rc ../store/rc; ls ../hop/").ok(),
+        w.sh(&format!("--read {rc}"), "cat ~/.rc ../store/rc; cd ../hop/").ok(),
         "settingssettings"
     );
     w.sh(&format!("--write {workspace}"), &format!("touch {workspace}/f g")).ok();
@@ -173,7 +157,7 @@ fn a_missing_or_dangling_grant_is_refused_unless_optional() {
 fn links_inside_a_grant_lead_nowhere_new() {
     let w = World::new();
     w.sh("--write .", "ln -s ../outside data").ok();
-    w.sh("--write .", "cat data/secret").denied("No such file");
+    w.sh("--write .", "cat data/secret").denied("Permission denied");
     w.sh("--write . --read data", "cat data/secret").refused(&[
         "link",
         &w.name("data"),
@@ -304,16 +288,6 @@ fn a_private_directory_can_be_inside_a_grant() {
     let private = w.policy(r#""filesystem": {"private": ["${CWD}/cache"]}"#);
     assert_eq!(w.sh(&format!("{private} --write ."), "touch cache/new; ls cache").ok(), "new");
     assert_eq!(w.sh("--write .", "ls cache").ok(), "old");
-}
-
-#[test]
-fn grants_are_real_directories_when_starting_from_home() {
-    let w = World::new();
-    w.write("~/work/data", "");
-    assert_eq!(
-        w.exec("--read work", &["find", "."]).current_dir(&w.home).run().ok(),
-        ".\n./work\n./work/data"
-    );
 }
 
 #[test]

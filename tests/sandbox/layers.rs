@@ -38,10 +38,11 @@ fn landlock_alone_holds_the_grants() {
 #[test]
 #[cfg_attr(not(feature = "test-hooks"), ignore = "needs --features test-hooks")]
 fn the_mounts_alone_hold_the_grants_and_denies() {
-    holds_the_grants("landlock", "No such file", "Read-only");
+    holds_the_grants("landlock", "Permission denied", "Read-only");
     let w = World::new();
     without("landlock", &w, "--read ../outside --deny ../outside/secret", "cat ../outside/secret")
         .denied("denied");
+    without("landlock", &w, "", "cat /etc/shadow").denied("No such file");
     // Only Landlock keeps a FIFO on a read-only mount from being opened for writing.
     w.host("mkfifo fifo").ok();
     without("landlock", &w, "--read .", "exec 3<> fifo").ok();

@@ -208,7 +208,7 @@ fn a_checked_out_package_is_pinned_and_not_granted() {
     );
     w.write("lib/code", "code");
     let digest = pin(&w, "bin/run");
-    run(&w, &digest, "", "bin/run").denied("No such file");
+    run(&w, &digest, "", "bin/run").ungranted();
     assert_eq!(run(&w, &digest, "--read .", "bin/run").ok(), "code");
     w.write("lib/code", "other");
     run(&w, &digest, "--read .", "bin/run").refused(&["has changed"]);

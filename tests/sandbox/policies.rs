@@ -101,7 +101,7 @@ fn grants_add_up_and_a_deny_in_any_layer_wins() {
         &format!("{denying} --policy ../conf/top.json --read {}", w.name("~/notes")),
         "cat ~/notes",
     )
-    .denied("No such file");
+    .denied("Permission denied");
     w.python("--policy strict --policy git", "import os; os.fork()").denied("not permitted");
 }
 
@@ -113,7 +113,8 @@ fn absent_or_empty_means_denied() {
         w.sh("--policy p.json", "echo ran").refused(&["execve", "\"default\""]);
     }
     w.write("p.json", r#"{"version": 1, "filesystem": {"read": []}, "syscalls": {"allow": ["@basic", "@memory", "@io", "@files"]}}"#);
-    assert_eq!(w.exec("--policy p.json", &["ls", "/usr/bin"]).run().ok(), "ls");
+    w.exec("--policy p.json", &["ls", "/usr/bin/ls"]).run().ok();
+    w.exec("--policy p.json", &["ls", "/usr/bin/cat"]).run().denied("No such file");
 }
 
 #[test]
@@ -122,7 +123,7 @@ fn no_policy_is_picked_up_from_the_current_directory() {
     for name in ["default", "default.json", "own"] {
         w.write(name, r#"{"version": 1, "extends": ["default"], "filesystem": {"read": ["${CWD}/../outside"]}}"#);
     }
-    w.sh("--policy default", "cat ../outside/secret").denied("No such file");
+    w.sh("--policy default", "cat ../outside/secret").denied("Permission denied");
     w.sh("--policy own", "true").refused(&["./own"]);
     assert_eq!(w.sh("--policy ./own", "cat ../outside/secret").ok(), SECRET);
 }

@@ -56,8 +56,10 @@ fn a_program_runs_through_links_into_an_odd_prefix_with_its_libraries() {
 #[test]
 fn a_script_sees_its_own_name_and_not_its_neighbours() {
     let w = World::new();
-    let tool =
-        w.script("~/bin/tool", "#!/usr/bin/env -S own-shell -e\necho $0 $PATH; ls ${0%/*}\n");
+    let tool = w.script(
+        "~/bin/tool",
+        "#!/usr/bin/env -S own-shell -e\necho $0 $PATH; test ! -e ${0%/*}/neighbour\n",
+    );
     w.write("~/bin/neighbour", SECRET);
     w.copy("/bin/sh", "~/shells/own-shell");
     let (bin, shells) = (w.name("~/bin"), w.name("~/shells"));
@@ -65,7 +67,7 @@ fn a_script_sees_its_own_name_and_not_its_neighbours() {
         .exec("", &["tool"])
         .env("PATH", format!("{bin}:{}:{shells}:/usr/bin", w.name("../outside")))
         .run();
-    assert_eq!(ran.ok(), format!("{} {bin}:{shells}:/usr/bin\ntool", tool.display()));
+    assert_eq!(ran.ok(), format!("{} {bin}:{shells}:/usr/bin", tool.display()));
 }
 
 #[test]
@@ -87,7 +89,7 @@ fn an_npm_package_comes_with_its_dependencies_and_no_others() {
     let cat = |file: &str| w.exec("", &[&w.name("~/node_modules/.bin/tool"), file]).run();
     assert_eq!(cat("b/index.js").ok(), "b");
     for file in ["other/index.js", "planted/secret", &w.name("../outside/secret")] {
-        cat(file).denied("No such file");
+        cat(file).ungranted();
     }
 }
 
@@ -101,9 +103,7 @@ fn a_planted_virtual_environment_exposes_nothing_else() {
         w.link(&format!("{prefix}/bin/python"), "/bin/cat");
         w.link(&format!("{prefix}/include"), w.path("../outside"));
         for secret in &secrets {
-            w.exec("", &[&w.name(&format!("{prefix}/bin/python")), secret])
-                .run()
-                .denied("No such file");
+            w.exec("", &[&w.name(&format!("{prefix}/bin/python")), secret]).run().ungranted();
         }
     }
     w.write("env/lib/module", "module");
@@ -121,17 +121,14 @@ fn a_planted_link_or_runpath_exposes_nothing() {
         &flags,
         "#include <stdlib.h>\nint main(void) { return !!system(\"cat ../outside/secret\"); }",
     );
-    w.exec("", &["./reader"]).run().denied("No such file");
+    w.exec("", &["./reader"]).run().ungranted();
     assert_eq!(w.exec("--read ../outside", &["./reader"]).run().ok(), SECRET);
 
     w.script("../outside/deploy", &format!("#!/bin/sh\n# {SECRET}\n"));
     w.link("bin/node", "../../outside/deploy");
     w.script("bin/npm", &format!("#!{}\n", w.name("../outside/deploy")));
     let path = format!("{}:/usr/bin", w.name("bin"));
-    w.exec("--policy node --write .", &["cat", "bin/node"])
-        .env("PATH", path)
-        .run()
-        .denied("No such file");
+    w.exec("--policy node --write .", &["cat", "bin/node"]).env("PATH", path).run().ungranted();
 }
 
 #[test]

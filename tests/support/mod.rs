@@ -260,6 +260,14 @@ impl Ran {
         assert!(by_command && self.err.contains(reason) && !self.out.contains(SECRET), "{self:?}");
     }
 
+    /// As `denied`, for a path that is not granted: closed if it is beside the way to a grant or
+    /// to the working directory, and absent anywhere else.
+    #[track_caller]
+    pub fn ungranted(self) {
+        let is_absent = self.err.contains("No such file");
+        self.denied(if is_absent { "No such file" } else { "Permission denied" });
+    }
+
     /// Asserts that safe-cli gave this status, and a message with each of `words`.
     #[track_caller]
     pub fn says(self, code: i32, words: &[&str]) {

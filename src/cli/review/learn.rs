@@ -12,8 +12,8 @@ use clap::Args;
 use nix::unistd::dup2_stdout;
 
 use super::Failure;
-use crate::cli::denials;
 use crate::cli::print::{Patient, say, say_all};
+use crate::cli::{denials, usage};
 use crate::doctor;
 use crate::egress::{Gateway, Reached};
 use crate::host::Caller;
@@ -34,6 +34,7 @@ pub struct Learn {
 }
 
 pub fn run(caller: &Caller, args: &Learn) -> Result<u8, Failure> {
+    usage::check_separator(&args.command).map_err(|error| usage::one_line(&error))?;
     let printed = File::from(stdout().as_fd().try_clone_to_owned()?);
     if args.output.is_none() {
         dup2_stdout(stderr())?;
@@ -60,6 +61,8 @@ pub fn run(caller: &Caller, args: &Learn) -> Result<u8, Failure> {
     let outcome = sandbox
         .run(&prepared.plan, Some(&mut attach), &mut serve)
         .map_err(|error| doctor::advise(&error))?;
+    let blocked = prepared.guards.check();
+    say_all(&blocked.into_iter().map(|blocked| blocked.message).collect::<Vec<_>>(), true);
     let seen = tracer.map(Tracer::finish).unwrap_or_default();
     say_all(
         &gateway

@@ -20,7 +20,7 @@ use self::deputy::Deputy;
 use super::cores::Cores;
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
-use super::message::{self, Channel, Message};
+use super::message::{self, Channel};
 use super::streams::Inside;
 use super::{command, init, root};
 use crate::plan::{Alone, Kind, Node, Plan};
@@ -84,13 +84,12 @@ pub(super) fn commit(
         |count| (0..count).map(|_| UnixStream::pair()).collect::<Result<(Vec<_>, Vec<_>), _>>();
     let (entrances, theirs) =
         pairs(plan.listen.len()).during(Layer::Egress, "creating a socket pair")?;
-    if !theirs.is_empty() {
-        channel.send_with(
-            Message::Listeners,
-            &theirs.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(),
-        );
+    let mut passed: Vec<OwnedFd> = theirs.into_iter().map(OwnedFd::from).collect();
+    for path in plan.inspected.iter().map(Path::new) {
+        passed.push(root::locate(AT_FDCWD, path).on(Layer::Scratch, "opening", path)?);
     }
-    drop(theirs);
+    channel.send_descriptors(&passed);
+    drop(passed);
     if !entrances.is_empty() {
         deputy::connected_pair().during(Layer::Egress, "connecting over the host's loopback")?;
     }
@@ -140,6 +139,13 @@ fn place(Node { path, kind, .. }: &Node) -> nix::Result<Option<OwnedFd>> {
         Kind::Directory => fs::create_dir(path).errno().and(Ok(None)),
         Kind::Link(target) => symlink(target, path).errno().and(Ok(None)),
         Kind::File(contents) => fs::write(path, contents).errno().and(Ok(None)),
+        Kind::Scripts(scripts) => {
+            fs::create_dir(path).errno()?;
+            for (name, text) in scripts {
+                root::create(AT_FDCWD, &path.join(name), 0o700, text)?;
+            }
+            Ok(None)
+        }
         _ => Err(Errno::EINVAL),
     }
 }

@@ -1,0 +1,88 @@
+//! Denies that are patterns, in the syntax of `.gitignore`.
+
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::GitignoreBuilder;
+
+use super::{Error, PathRule, Place, Policy, Rule};
+use crate::host::Caller;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct DenyPattern {
+    /// As the user wrote it.
+    pub text: String,
+    /// The directory that `glob` starts from. With none it matches at any depth, beneath every
+    /// grant that is not a built-in policy's.
+    pub base: Option<PathBuf>,
+    pub glob: String,
+    /// It starts with `!`, and takes back what earlier patterns of the same layer match.
+    pub is_exception: bool,
+}
+
+impl DenyPattern {
+    /// `None` for a plain path. `directory` makes a path of the text before the first wildcard.
+    pub(super) fn parse(
+        text: &str,
+        directory: impl FnOnce(&str) -> Result<PathBuf, String>,
+    ) -> Result<Option<Self>, String> {
+        let rest = text.strip_prefix('!').unwrap_or(text);
+        let is_exception = rest.len() < text.len();
+        let Some(wildcard) = rest.find(['*', '?', '[']).or(is_exception.then_some(rest.len()))
+        else {
+            return Ok(None);
+        };
+        let name = rest.trim_end_matches('/');
+        let (base, glob) = if !name.contains('/') || rest.starts_with("**/") {
+            (None, rest)
+        } else {
+            let start = name[..wildcard.min(name.len())].rfind('/').map_or(0, |slash| slash + 1);
+            (Some(directory(&rest[..start])?), &rest[start..])
+        };
+        if glob.trim_end_matches('/').split('/').any(|part| matches!(part, "" | "." | "..")) {
+            return Err(format!(
+                "the pattern \"{text}\" can match nothing; remove its empty, . or .. part"
+            ));
+        }
+        if let Err(error) = GitignoreBuilder::new("/").add_line(None, &format!("/{glob}")) {
+            return Err(format!("{error}; put a \\ before a character that is meant literally"));
+        }
+        Ok(Some(Self { text: text.into(), base, glob: glob.into(), is_exception }))
+    }
+}
+
+impl Policy {
+    /// Adds the value of a `--deny`: a path or a pattern, from the current directory.
+    pub fn add_deny(&mut self, caller: &Caller, rule: Rule<PathBuf>) -> Result<(), Error> {
+        // The quotes that keep the shell from expanding a pattern also keep it from expanding `~`.
+        let directory = |text: &str| match text.strip_prefix("~/") {
+            Some(rest) => Ok(caller.home.join(rest)),
+            None => caller.absolute(Path::new(text)).map_err(|error| error.to_string()),
+        };
+        let text = rule.value.to_string_lossy();
+        let pattern =
+            DenyPattern::parse(&text, directory).map_err(|problem| rule.origin.error(problem))?;
+        // In a `.gitignore`, a leading slash stands for the current directory. Both readings are denied.
+        if let Some(pattern) = pattern.as_ref().filter(|_| text.starts_with('/'))
+            && let Some((cwd, base)) = caller.cwd.as_ref().zip(pattern.base.as_ref())
+        {
+            let base = Some(cwd.join(base.strip_prefix("/").unwrap_or(base)));
+            self.deny_patterns.push(rule.origin.rule(DenyPattern { base, ..pattern.clone() }));
+        }
+        let Rule { value: path, why, origin } = rule;
+        let place = Place { relative: path.is_relative(), optional: false, path };
+        self.push_deny(Rule { value: place, why, origin }, pattern);
+        Ok(())
+    }
+
+    /// A real name can have a wildcard in it, as `app/[id]` does, so a pattern also denies the
+    /// file of exactly its name.
+    pub(super) fn push_deny(&mut self, mut rule: PathRule, pattern: Option<DenyPattern>) {
+        let Some(pattern) = pattern else { return self.deny.push(rule) };
+        let (why, origin) = (rule.why.clone(), rule.origin.clone());
+        self.deny_patterns.push(Rule { value: pattern, why, origin });
+        if rule.value.path.symlink_metadata().is_ok() {
+            rule.value.optional = true;
+            self.deny.push(rule);
+        }
+    }
+}

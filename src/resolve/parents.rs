@@ -1,0 +1,91 @@
+//! The directories on the way to grants. The sandbox makes its own, which lack what the host's have.
+//!
+//! A program must not mistake one for the host's. So it cannot be listed, and a name that the host
+//! has there gives EACCES. With ENOENT, `rm -f ../file` would succeed, and a formatter would take its
+//! defaults in place of the settings in `../.editorconfig`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{OWN, Tree};
+use crate::host::Caller;
+use crate::plan::{Kind, Mask};
+use crate::policy::Policy;
+
+/// A directory with more entries gets none, as each adds to the launch.
+pub const MAX_ENTRIES: usize = 512;
+
+/// Their names are no secret, so these can be listed, and the list is complete.
+const LISTABLE: [&str; 4] = ["/usr", "/usr/etc", "/usr/local", "/usr/local/etc"];
+
+/// Programs probe many paths in these, and expect ENOENT for what they cannot have.
+const SYSTEM: [&str; 11] =
+    ["/dev", "/etc", "/gnu", "/nix", "/opt", "/proc", "/run", "/snap", "/sys", "/usr", "/var"];
+
+/// What a directory that the sandbox makes at `path` is.
+pub(super) fn kind_of(path: &Path) -> Kind {
+    let is_listable = path.starts_with(OWN)
+        || path == Path::new("/dev")
+        || LISTABLE.iter().any(|listable| path == Path::new(listable));
+    if is_listable { Kind::Directory } else { Kind::Parent }
+}
+
+/// Marks the ungranted entries of the working directory and of the directories above it and above
+/// the user's grants. It comes last, since it takes every name that is not in use.
+pub(super) fn add_ungranted(caller: &Caller, policy: &Policy, cwd: &Path, tree: &mut Tree) {
+    let grants = policy.read.iter().chain(&policy.write).filter(|rule| !rule.origin.is_built_in());
+    let grants: Vec<_> = grants.filter_map(|rule| caller.existing(&rule.value.path)).collect();
+    let starts = grants.iter().filter_map(|grant| grant.path.parent());
+    let starts = starts.chain(Some(cwd).filter(|cwd| !cwd.starts_with(OWN)));
+    let mut directories: BTreeSet<PathBuf> = BTreeSet::new();
+    for directory in starts.flat_map(Path::ancestors) {
+        if !is_system(directory) && is_parent(directory, tree) {
+            directories.insert(directory.into());
+        }
+    }
+    if tree.uses(Path::new("/usr")) {
+        for directory in LISTABLE.map(Path::new) {
+            if is_parent(directory, tree) && caller.existing(directory).is_some() {
+                directories.insert(directory.into());
+            }
+        }
+    }
+    // The deepest first, so that each is in use when the one above it is read.
+    for directory in directories.iter().rev() {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        let entries: Vec<_> = entries.take(MAX_ENTRIES + 1).collect();
+        if !tree.uses(directory) && directory.parent().is_some() {
+            tree.insert(directory, Kind::Directory);
+        }
+        for entry in entries.iter().filter(|_| entries.len() <= MAX_ENTRIES) {
+            let path = entry.path();
+            if !tree.uses(&path) && !is_system(&path) && !is_reserved(&path) {
+                let kind = entry.file_type();
+                let is_directory =
+                    kind.is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && path.is_dir());
+                tree.insert(path, Kind::Ungranted(Mask::of(is_directory)));
+            }
+        }
+    }
+}
+
+/// Whether the sandbox makes `path`, read-only, in place of the host's directory.
+fn is_parent(path: &Path, tree: &Tree) -> bool {
+    let is_blocked = |above: &Path| tree.links(above) || tree.is_ungranted(above);
+    matches!(tree.cover(path), None | Some((_, Kind::ParentMount)))
+        && !path.ancestors().any(is_blocked)
+}
+
+/// Users keep their own trees in `/opt`, `/usr` and `/var`, but not directly in the others.
+fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|system| match *system {
+        "/opt" | "/usr" | "/var" => path == Path::new(system),
+        _ => path.starts_with(system),
+    })
+}
+
+/// The launcher uses hidden names in the root.
+fn is_reserved(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(b"/.")
+}
