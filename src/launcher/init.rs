@@ -160,11 +160,12 @@ fn commit(
 
     let keep = kept(plan, streams, channel, &ruleset, pty.as_ref());
     sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
+    // While init can still enter a mask, which is where a command starts if its directory is denied.
+    chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
     // Init's memory is a copy of the caller's command line, and must be closed to the command.
     prctl::set_dumpable(false)
         .and_then(|()| sys::drop_capabilities())
         .during(Layer::Process, "dropping privileges")?;
-    chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
 
     let stdio = streams.stdio(pty.as_ref()).during(Layer::Streams, "choosing the streams")?;
     let command = command::start(plan, channel, cores, stdio, pty.as_ref(), &ruleset, &|| Ok(()))?;

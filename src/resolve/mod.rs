@@ -154,6 +154,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         let above = cwd.ungranted.as_ref().unwrap_or(&cwd.path);
         parents::add_ungranted(caller, policy, above, &mut tree);
     }
+    cwd.add_links(&mut tree);
     environment::complete(caller, home.path(caller), &cwd.path, &mut env);
     let mut inspected = Vec::new();
     if request.inspects_leftovers && !hooks::without("mounts") {

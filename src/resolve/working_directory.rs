@@ -39,27 +39,46 @@ pub(super) fn add(
         tree.insert(UNGRANTED, Kind::Directory);
         return Ok(WorkingDirectory { path: UNGRANTED.into(), ungranted: None });
     };
+    // From the mask of a denied directory, every relative path gives EACCES.
+    let is_denied = |above: &&Path| denies.origin(above).is_some();
+    if let Some(denied) = wanted.ancestors().take_while(is_denied).last() {
+        return Ok(WorkingDirectory { path: denied.into(), ungranted: None });
+    }
     let keeps_path = match tree.cover(&wanted) {
-        _ if denies.origin(&wanted).is_some() => false,
         Some((_, Kind::Host(_))) => return Ok(WorkingDirectory { path: wanted, ungranted: None }),
         Some((private, Kind::Private { .. })) => private != wanted,
         Some((_, Kind::ParentMount)) => true,
         Some(_) => false,
         None => wanted.parent().is_none() || super::parents::kind_of(&wanted) == Kind::Parent,
     };
-    let path = if keeps_path { wanted.clone() } else { relocate(&wanted, tree) };
+    let path = if keeps_path { wanted.clone() } else { relocated(&wanted) };
     tree.insert(&path, Kind::Directory);
     Ok(WorkingDirectory { path, ungranted: Some(wanted) })
 }
 
-/// Gives `directory` a second path, where links lead to what is granted in it.
-fn relocate(directory: &Path, tree: &mut Tree) -> PathBuf {
-    let path = Path::new(UNGRANTED).join(directory.strip_prefix("/").unwrap_or(directory));
-    let names = tree
-        .beneath(directory)
-        .filter_map(|(path, _)| Some(path.strip_prefix(directory).ok()?.iter().next()?.to_owned()));
-    for name in names.collect::<BTreeSet<_>>() {
-        tree.insert(path.join(&name), Kind::Link(directory.join(name)));
+impl WorkingDirectory {
+    /// Makes relative paths lead where they would from the host's directory, if this one has another
+    /// path. It comes last, since it links to all that the tree has there and above.
+    pub fn add_links(&self, tree: &mut Tree) {
+        let Some(original) = self.ungranted.as_ref().filter(|original| **original != self.path)
+        else {
+            return;
+        };
+        let mut targets = BTreeSet::new();
+        for directory in original.ancestors() {
+            let names = tree
+                .beneath(directory)
+                .filter_map(|(path, _)| path.strip_prefix(directory).ok()?.iter().next());
+            targets.extend(names.map(|name| directory.join(name)));
+        }
+        for target in targets {
+            if !original.starts_with(&target) && target != Path::new(UNGRANTED) {
+                tree.insert(relocated(&target), Kind::Link(target));
+            }
+        }
     }
-    path
+}
+
+fn relocated(path: &Path) -> PathBuf {
+    Path::new(UNGRANTED).join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -86,3 +86,17 @@ fn a_fifo_under_a_read_grant_at_home_cannot_be_written() {
     w.sh(&format!("--read {}", w.name("~/run")), "exec 3<> ~/run/fifo").denied("Permission denied");
     w.sh(&format!("--write {}", w.name("~/run")), &open).ok();
 }
+
+#[test]
+fn relative_paths_from_a_denied_or_private_directory_are_not_taken_for_absent() {
+    let w = World::new();
+    w.write("sub/file", "");
+    let secret = w.name("../outside/secret");
+    let remove = |flags: &str, from: &str, path: &str| {
+        w.exec(flags, &["rm", "-f", path]).current_dir(w.path(from)).run()
+    };
+    remove("--write ../../outside --deny ..", "sub", "../../outside/secret")
+        .denied("Permission denied");
+    remove(&format!("--write {}", w.name("../outside")), "/tmp", &format!("..{secret}")).ok();
+    assert!(!w.exists("../outside/secret"));
+}
