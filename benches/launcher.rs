@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -65,17 +66,45 @@ fn idle(bench: &Bench) {
     all.into_iter().for_each(|child| _ = child.wait_with_output());
 }
 
-fn files(bench: &Bench) {
-    fs::create_dir(bench.root.join("empty")).unwrap();
-    for directory in (0..200).map(|index| bench.root.join(format!("full/{index}"))) {
+/// Makes 200,000 files in `directories` directories, at most 20 to a parent.
+fn large_tree(root: &Path, directories: usize) {
+    for number in 0..directories {
+        let directory = root.join(format!("{}/{}/{}", number / 400, number / 20 % 20, number % 20));
         fs::create_dir_all(&directory).unwrap();
-        (0..1000).for_each(|index| drop(File::create(directory.join(index.to_string())).unwrap()));
+        for file in 0..200_000 / directories {
+            File::create(directory.join(format!("module-{file}.js"))).unwrap();
+        }
+        if number % (directories / 10) == 0 {
+            File::create(directory.join(".env")).unwrap();
+        }
     }
     nix::unistd::sync();
-    let commands = ["empty", "full"].map(|name| bench.exec(&format!("--write {name} -- {TRUE}")));
-    let [empty, full] = medians(500, commands, run);
-    times(&[("an empty grant", empty), ("200,000 files", full)]);
-    target("200,000 files / empty", full / empty, 1.05);
+}
+
+fn files(bench: &Bench) {
+    const PATTERNS: &str =
+        "--deny **/.env --deny .env.* --deny *.pem --deny *.key --deny id_rsa* --deny **/secrets/";
+    fs::create_dir(bench.root.join("empty")).unwrap();
+    for directories in [200, 20_000] {
+        let name = format!("in-{directories}");
+        large_tree(&bench.root.join(&name), directories);
+        println!("  200,000 files in {directories} directories");
+        let commands =
+            ["empty", &name].map(|name| bench.exec(&format!("--write {name} -- {TRUE}")));
+        let [empty, full] = medians(500, commands, run);
+        times(&[("an empty grant", empty), ("no pattern", full)]);
+        target("no pattern / empty", full / empty, 1.05);
+
+        let commands = [
+            bench.command(&format!("find {name} -name .env")),
+            bench.exec(&format!("--write {name} --deny **/.env -- {TRUE}")),
+            bench.exec(&format!("--write {name} {PATTERNS} -- {TRUE}")),
+        ];
+        let [find, one, six] = medians(21, commands, run);
+        times(&[("find -name .env", find), ("one pattern", one), ("six patterns", six)]);
+        target("one pattern / find", one / find, 1.0);
+        target("six patterns / find", six / find, 1.0);
+    }
 }
 
 fn grants(bench: &Bench) {

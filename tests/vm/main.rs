@@ -105,6 +105,31 @@ fn each_hog_ends_in_its_own_way_while_a_neighbour_finishes() {
 }
 
 #[test]
+fn a_command_can_read_its_limits_where_runtimes_look_and_cannot_change_them() {
+    let w = machine();
+    let read =
+        "cat /proc/self/cgroup /sys/fs/cgroup/memory.max; grep -c cgroup2 /proc/self/mountinfo";
+    assert_eq!(limited(&w, "--max-memory 32M", read).run().ok(), "0::/\n33554432\n1");
+    limited(&w, "--max-memory 32M", "echo max > /sys/fs/cgroup/memory.max")
+        .run()
+        .denied("Read-only");
+    // A limit of the caller's own counts too.
+    w.host(&format!("echo 256M > {CGROUP}/caller/memory.max")).ok();
+    let inherited = limited(&w, "", "cat /sys/fs/cgroup/memory.max").run();
+    w.host(&format!("echo max > {CGROUP}/caller/memory.max")).ok();
+    assert_eq!(inherited.ok(), "268435456");
+    limited(&w, "", "cat /sys/fs/cgroup/memory.max").run().denied("No such file");
+}
+
+#[test]
+fn a_process_limit_does_not_change_the_status_of_a_command_within_it() {
+    let w = machine();
+    let flags = "--isolation landlock --max-processes 1";
+    assert_eq!(limited(&w, flags, "echo > $TMPDIR/f; echo $TMPDIR; exit 7").run().code, 7);
+    assert_eq!(w.host("ls -d /tmp/safe-cli-*").out, "");
+}
+
+#[test]
 fn what_stays_within_the_limits_runs_and_reserving_is_no_use_of_memory() {
     let w = machine();
     let reserve =
