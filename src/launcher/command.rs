@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -13,7 +13,8 @@ use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, tc
 
 use super::cores::Cores;
 use super::error::{Context, Error, Layer};
-use super::message::{Channel, Message};
+use super::kept;
+use super::message::{self, Channel, Message};
 use crate::plan::{Limits, Plan};
 use crate::{hooks, sys};
 
@@ -35,6 +36,12 @@ pub(super) fn start(
     let [without_landlock, without_seccomp] = ["landlock", "seccomp"].map(hooks::without);
     // Init was forked before any key was read, so this is its only copy of one.
     sys::wipe_environment();
+    kept::replace(plan, stdio, channel).during(Layer::Streams, "relaying a kept descriptor")?;
+    let metadata_filter = plan.keep_fds.metadata_filter.as_ref();
+    let deputy = metadata_filter
+        .map(|_| kept::guard_metadata(plan))
+        .transpose()
+        .during(Layer::Streams, "guarding the kept files")?;
     let become_command = || -> Result<Infallible, Error> {
         // With its parent in another group of the same session, the job can be stopped.
         setpgid(Pid::from_raw(0), Pid::from_raw(0))
@@ -48,7 +55,14 @@ pub(super) fn start(
         SigSet::empty().thread_set_mask().during(Layer::Process, "unblocking signals")?;
         cores.restore().during(Layer::Process, "restoring the CPU affinity")?;
         first().during(Layer::Seccomp, "installing the second seccomp filter")?;
-        set_limits(&plan.limits).during(Layer::Limits, "setting the resource limits")?;
+        if let Some((filter, deputy)) = metadata_filter.zip(deputy.as_ref()) {
+            let listener = sys::install_asking_filter(filter)
+                .during(Layer::Seccomp, "installing the filter that guards the kept files")?;
+            message::pass(deputy, &[0], &[listener.as_raw_fd()])
+                .during(Layer::Seccomp, "passing the filter's listener")?;
+        }
+        set_limits(&plan.limits, 1 + u64::from(deputy.is_some()))
+            .during(Layer::Limits, "setting the resource limits")?;
         if !without_landlock {
             sys::enforce_landlock(ruleset)
                 .during(Layer::Landlock, "enforcing the Landlock rules")?;
@@ -75,6 +89,8 @@ pub(super) fn start(
     let mut failure = None;
     let pid = sys::spawn(&mut || failure = become_command().err());
     let _ = cores.restore();
+    // The command is left as the only holder, so that its closing one is seen.
+    plan.keep_fds.handovers.iter().for_each(|&(fd, _)| drop(sys::take_inherited(fd)));
     failure.map_or(pid.during(Layer::Process, "starting a process"), Err)
 }
 
@@ -93,7 +109,7 @@ impl Words {
     }
 }
 
-fn set_limits(limits: &Limits) -> nix::Result<()> {
+fn set_limits(limits: &Limits, init_threads: u64) -> nix::Result<()> {
     // A tighter limit of the caller's stays.
     let lower = |resource, limit: Option<u64>, grace: u64| {
         let Some(limit) = limit else { return Ok(()) };
@@ -104,8 +120,12 @@ fn set_limits(limits: &Limits) -> nix::Result<()> {
     lower(Resource::RLIMIT_CPU, limits.cpu_seconds, 1)?;
     lower(Resource::RLIMIT_FSIZE, limits.file_bytes, 0)?;
     lower(Resource::RLIMIT_NOFILE, limits.open_files, 0)?;
-    // The kernel counts the tasks of this user namespace, and init is one.
-    lower(Resource::RLIMIT_NPROC, limits.processes.map(|count| count.saturating_add(1)), 0)?;
+    // The kernel counts the tasks of this user namespace, init's among them.
+    lower(
+        Resource::RLIMIT_NPROC,
+        limits.processes.map(|count| count.saturating_add(init_threads)),
+        0,
+    )?;
     // Unlike 0, a limit of 1 also stops a core dump from being piped to a program on the host.
     let core = getrlimit(Resource::RLIMIT_CORE)?.1.min(1);
     setrlimit(Resource::RLIMIT_CORE, core, core)

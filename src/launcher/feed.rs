@@ -1,22 +1,27 @@
-//! Standard input. The command is offered a copy, and the caller's stream is advanced only by what
+//! Input. The command is offered a copy, and the caller's stream is advanced only by what
 //! the command has read, so that the rest is left for whoever reads next.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{SpliceFFlags, splice, tee};
-use nix::sys::socket::{MsgFlags, recv};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
 use nix::unistd::write;
 
 use super::error::Context;
 use super::relay::{BUFFER, WIDE_PIPE, widen};
 use crate::sys;
 
+const PEEK: MsgFlags = MsgFlags::MSG_PEEK.union(MsgFlags::MSG_DONTWAIT);
+
 #[derive(Clone, Copy)]
-pub(super) enum Source {
+enum Source {
     Pipe,
     Socket,
     /// One that this user cannot open by its name.
@@ -27,6 +32,8 @@ pub(super) struct Feed {
     input: File,
     source: Source,
     pipe: OwnedFd,
+    /// If `pipe` is one end of a socket pair: the command's end, and what tells of its reads.
+    pair: Option<(Arc<OwnedFd>, Epoll)>,
     null: File,
     /// Bytes that are both in the pipe and still at the head of the input.
     offered: usize,
@@ -35,16 +42,36 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn new(input: File, source: Source, pipe: OwnedFd) -> io::Result<Self> {
+    pub fn to_pipe(input: File, pipe: OwnedFd) -> io::Result<Self> {
         sys::signal_reads(&pipe)?;
+        Self::new(input, pipe, None)
+    }
+
+    /// `ours` and `commands` are the ends of a socket pair.
+    pub fn to_socket(input: File, ours: UnixStream, commands: Arc<OwnedFd>) -> io::Result<Self> {
+        ours.set_nonblocking(true)?;
+        let reads = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        reads.add(&ours, EpollEvent::new(EpollFlags::EPOLLOUT | EpollFlags::EPOLLET, 0))?;
+        Self::new(input, ours.into(), Some((commands, reads)))
+    }
+
+    fn new(input: File, pipe: OwnedFd, pair: Option<(Arc<OwnedFd>, Epoll)>) -> io::Result<Self> {
+        let source = match input.metadata()?.file_type() {
+            kind if kind.is_fifo() => Source::Pipe,
+            kind if kind.is_socket() => Source::Socket,
+            _ => Source::File,
+        };
         let null = File::options().write(true).open("/dev/null")?;
         let buffer = vec![0; if matches!(source, Source::Pipe) { 0 } else { 2 * BUFFER }];
-        Ok(Self { input, source, pipe, null, offered: 0, total: 0, buffer })
+        Ok(Self { input, source, pipe, pair, null, offered: 0, total: 0, buffer })
     }
 
     /// The descriptor to wait on. Otherwise the command's next read sends SIGIO.
     pub fn waits_on(&self) -> Option<BorrowedFd<'_>> {
-        (self.offered == 0).then(|| self.input.as_fd())
+        match &self.pair {
+            _ if self.offered == 0 => Some(self.input.as_fd()),
+            pair => pair.as_ref().map(|(_, reads)| reads.0.as_fd()),
+        }
     }
 
     /// Never blocks. False once the input has ended, or the command has closed it.
@@ -61,7 +88,7 @@ impl Feed {
 
     /// Takes from the input what the command has read.
     pub fn settle(&mut self) -> nix::Result<()> {
-        let mut consumed = self.offered.saturating_sub(sys::unread_bytes(&self.pipe)?);
+        let mut consumed = self.offered.saturating_sub(self.unread()?);
         self.offered -= consumed;
         if self.total < WIDE_PIPE && self.total + consumed >= WIDE_PIPE {
             widen(&self.input);
@@ -94,20 +121,35 @@ impl Feed {
         Ok(())
     }
 
+    fn unread(&mut self) -> nix::Result<usize> {
+        let Some((commands, reads)) = &self.pair else { return sys::unread_bytes(&self.pipe) };
+        reads.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO)?;
+        match recv(commands.as_raw_fd(), &mut self.buffer, PEEK) {
+            Err(Errno::EAGAIN) => Ok(0),
+            unread => unread,
+        }
+    }
+
     fn offer(&mut self) -> nix::Result<usize> {
         let length = match self.source {
             Source::Pipe => {
                 return tee(&self.input, &self.pipe, WIDE_PIPE, SpliceFFlags::SPLICE_F_NONBLOCK);
             }
-            Source::Socket => {
-                let peek = MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT;
-                recv(self.input.as_raw_fd(), &mut self.buffer, peek)?
-            }
+            Source::Socket => recv(self.input.as_raw_fd(), &mut self.buffer, PEEK)?,
             Source::File => {
                 let offset = self.input.stream_position().errno()?;
                 self.input.read_at(&mut self.buffer, offset).errno()?
             }
         };
         write(&self.pipe, &self.buffer[..length])
+    }
+}
+
+impl Drop for Feed {
+    /// A socket is still open for the other direction, so closing it would not end the input.
+    fn drop(&mut self) {
+        if self.pair.is_some() {
+            let _ = shutdown(self.pipe.as_raw_fd(), Shutdown::Write);
+        }
     }
 }

@@ -9,7 +9,9 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use nix::sys::termios::{LocalFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::sys::termios::{
+    LocalFlags, OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr,
+};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::message::{Channel, Message};
@@ -47,6 +49,8 @@ impl Modes {
             wanted = carry(&before, &self.initial, &inner);
             // The line's speed and framing are not the command's to set.
             wanted.control_flags = before.control_flags;
+            // Mapping to upper case would turn filtered text into 8-bit controls.
+            wanted.output_flags -= OutputFlags::OLCUC - before.output_flags;
             wanted.local_flags -= LocalFlags::EXTPROC | (LocalFlags::TOSTOP - before.local_flags);
         } else if active {
             cfmakeraw(&mut wanted);

@@ -2,11 +2,11 @@
 //! shared and so cannot be made non-blocking. A stalled reader then holds up that thread alone.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
 use nix::errno::Errno;
@@ -16,6 +16,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::fstat;
 use nix::unistd::{dup2_stdout, getpid, read, write};
 
+use super::escapes::Filter;
 use super::{Ending, Stream};
 
 pub(super) const BUFFER: usize = 64 << 10;
@@ -33,6 +34,8 @@ pub(super) struct Sink {
     pub stream: Stream,
     file: Box<dyn AsFd + Send + Sync>,
     is_pipe: bool,
+    /// Only a terminal has one.
+    filter: Option<Mutex<Filter>>,
     cap: u64,
     bytes: AtomicU64,
     end: OnceLock<Option<Ending>>,
@@ -52,8 +55,9 @@ impl From<Errno> for Stop {
 impl Relay {
     pub fn new(stream: Stream, file: impl AsFd + Send + Sync + 'static) -> io::Result<Self> {
         let is_pipe = fstat(&file)?.st_mode & libc::S_IFMT == libc::S_IFIFO;
-        let (file, cap) = (Box::new(file), u64::MAX);
-        let sink = Sink { stream, file, is_pipe, cap, bytes: 0.into(), end: OnceLock::new() };
+        let filter = file.as_fd().is_terminal().then(Mutex::default);
+        let (file, cap, end) = (Box::new(file), u64::MAX, OnceLock::new());
+        let sink = Sink { stream, file, is_pipe, filter, cap, bytes: 0.into(), end };
         Ok(Self { sink: Arc::new(sink), pipe: None, started: false })
     }
 
@@ -125,7 +129,7 @@ impl Sink {
         (self.cap - self.bytes()).min(WIDE_PIPE as u64) as usize
     }
 
-    fn drain(&self, pipe: &OwnedFd) -> Result<(), Stop> {
+    pub fn drain(&self, pipe: &OwnedFd) -> Result<(), Stop> {
         let mut buffer = vec![0; BUFFER];
         let mut narrow = true;
         loop {
@@ -139,10 +143,14 @@ impl Sink {
                 return Ok(());
             }
             // Splicing to anything else would sleep with our pipe locked, and the command could not
-            // finish dying while the reader stalls.
-            let moved = if self.is_pipe && self.room() > 0 {
+            // finish dying while the reader stalls. Each splice takes a whole slot of the pipe, so a
+            // few short ones would fill it.
+            let moved = if self.is_pipe && !narrow && self.room() > 0 {
                 let flags = SpliceFFlags::empty();
-                self.count(|| splice(pipe, None, &self.file, None, self.room(), flags))?
+                let moved =
+                    self.retry(|| splice(pipe, None, &self.file, None, self.room(), flags))?;
+                self.bytes.fetch_add(moved as u64, Relaxed);
+                moved
             } else {
                 let length = read(pipe, &mut buffer)?;
                 self.send(&buffer[..length]).and(Ok(length))?
@@ -165,22 +173,29 @@ impl Sink {
             if admitted.is_empty() {
                 return Err(Stop::OverCap);
             }
-            data = &data[self.count(|| write(&self.file, admitted))?..];
+            let taken = match &self.filter {
+                Some(filter) => {
+                    let mut shown = filter.lock().expect("a panic aborts").filter(admitted);
+                    while !shown.is_empty() {
+                        shown.drain(..self.retry(|| write(&self.file, &shown))?);
+                    }
+                    admitted.len()
+                }
+                None => self.retry(|| write(&self.file, admitted))?,
+            };
+            self.bytes.fetch_add(taken as u64, Relaxed);
+            data = &data[taken..];
         }
         Ok(())
     }
 
-    fn count(&self, transfer: impl Fn() -> nix::Result<usize>) -> nix::Result<usize> {
+    fn retry(&self, transfer: impl Fn() -> nix::Result<usize>) -> nix::Result<usize> {
         loop {
             match transfer() {
-                Ok(moved) => {
-                    self.bytes.fetch_add(moved as u64, Relaxed);
-                    return Ok(moved);
-                }
                 Err(Errno::EAGAIN | Errno::EINTR) => {
                     wait(&mut [PollFd::new(self.file.as_fd(), PollFlags::POLLOUT)])?;
                 }
-                failed => return failed,
+                done => return done,
             }
         }
     }

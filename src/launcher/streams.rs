@@ -6,30 +6,37 @@ use std::io::{stderr, stdin, stdout};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl, open, openat};
+use nix::sys::socket::{MsgFlags, Shutdown, send, shutdown};
 use nix::sys::stat::Mode;
 use nix::sys::termios::{SetArg, tcsetattr};
 use nix::unistd::{Whence, close, geteuid, lseek, pipe2};
 
 use super::error::{Context, Error, Layer};
-use super::feed::{Feed, Source};
+use super::feed::Feed;
 use super::landlock::Rules;
 use super::message::{Channel, Message};
 use super::modes::Setup;
 use super::relay::Relay;
 use super::terminal::Terminal;
 use super::{Stream, root};
-use crate::plan::{Execute, Host, Kind, Limits, Plan, Stamp};
+use crate::plan::{Execute, Handover, Host, Kind, Limits, Plan, Stamp};
 use crate::sys;
 
 /// The supervisor's ends.
+#[derive(Default)]
 pub(super) struct Outside {
-    pub feed: Option<Feed>,
+    pub feeds: Vec<Feed>,
     pub relays: Vec<Relay>,
     pub terminal: Option<Terminal>,
     pub joined: bool,
+    /// The socket of a calling program, which hangs up to cancel the run.
+    pub caller: Option<OwnedFd>,
+    /// The command's ends of the kept sockets. While we hold one, only `shutdown` ends its output.
+    sockets: Vec<Arc<OwnedFd>>,
 }
 
 /// Init's ends.
@@ -71,7 +78,7 @@ fn choose() -> std::io::Result<(Outside, Inside)> {
     let joined = on_terminal[1] && on_terminal[2] || same(1, 2) && !device(1);
     let outputs = [(1, Stream::Stdout), (2, Stream::Stderr)];
 
-    let mut outside = Outside { feed: None, relays: Vec::new(), terminal: None, joined };
+    let mut outside = Outside { joined, ..Outside::default() };
     let mut inside = Inside {
         ends: [End::Terminal, End::Terminal, End::Terminal],
         terminal: None,
@@ -100,20 +107,19 @@ fn choose() -> std::io::Result<(Outside, Inside)> {
     }
     if !on_terminal[0] {
         let [input, ..] = files;
-        (inside.ends[0], outside.feed) = choose_input(input, &about[0])?;
+        let (end, feed) = choose_input(input, &about[0])?;
+        inside.ends[0] = end;
+        outside.feeds.extend(feed);
     }
     Ok((outside, inside))
 }
 
 fn choose_input(input: File, about: &Metadata) -> std::io::Result<(End, Option<Feed>)> {
     let kind = about.file_type();
-    let source = if kind.is_fifo() {
-        Source::Pipe
-    } else if kind.is_socket() {
-        Source::Socket
-    } else if kind.is_dir() {
+    if kind.is_dir() {
         return Err(Errno::EISDIR.into());
-    } else {
+    }
+    if !kind.is_fifo() && !kind.is_socket() {
         let (stamp, mode) = (Stamp::from(about), access_mode(&input)?);
         let path = fs::read_link("/proc/self/fd/0").ok();
         // A here-document has no name to protect. Landlock could not keep a memory file read-only.
@@ -122,18 +128,17 @@ fn choose_input(input: File, about: &Metadata) -> std::io::Result<(End, Option<F
         if kind.is_file() && about.nlink() == 0 && (mode != OFlag::O_RDONLY || !in_memory) {
             return Ok((End::File(input.into()), None));
         }
-        match path.filter(|path| mode != OFlag::O_WRONLY && init_can_open(path, stamp)) {
-            Some(path) => {
-                let (devices, execute) = (!kind.is_file(), Execute::No);
-                let (pinned, directory, write, connect) = (false, false, false, false);
-                let host = Host { stamp, pinned, directory, devices, write, connect, execute };
-                return Ok((End::Reopen(path, host), None));
-            }
-            None => Source::File,
+        if let Some(path) =
+            path.filter(|path| mode != OFlag::O_WRONLY && init_can_open(path, stamp))
+        {
+            let (devices, execute) = (!kind.is_file(), Execute::No);
+            let (pinned, directory, write, connect) = (false, false, false, false);
+            let host = Host { stamp, pinned, directory, devices, write, connect, execute };
+            return Ok((End::Reopen(path, host), None));
         }
-    };
+    }
     let (from, to) = pipe2(OFlag::O_CLOEXEC)?;
-    Ok((End::Pipe(from), Some(Feed::new(input, source, to)?)))
+    Ok((End::Pipe(from), Some(Feed::to_pipe(input, to)?)))
 }
 
 /// Init is the same user, but has none of root's power over other users' files.
@@ -166,8 +171,60 @@ impl Outside {
                 _ if self.joined => lower,
                 Stream::Stdout => limits.stdout_bytes,
                 Stream::Stderr => limits.stderr_bytes,
+                Stream::Kept => None,
             });
         }
+    }
+
+    /// Joins the caller's descriptor `fd` to the pipe or socket pair that init has made for it.
+    pub fn relay_kept(
+        &mut self,
+        fd: RawFd,
+        handover: Handover,
+        ends: Vec<OwnedFd>,
+    ) -> std::io::Result<()> {
+        let [ours, commands] = <[OwnedFd; 2]>::try_from(ends).or(Err(Errno::EMFILE))?;
+        let callers = File::from(sys::take_inherited(fd)?);
+        match handover {
+            Handover::RelayInput => self.feeds.push(Feed::to_pipe(callers, ours)?),
+            Handover::RelayOutput => {
+                self.relays.push(Relay::new(Stream::Kept, callers)?.reading(ours))
+            }
+            _ => {
+                let commands = Arc::new(commands);
+                let held = Arc::downgrade(&commands);
+                self.sockets.push(Arc::clone(&commands));
+                self.feeds.push(Feed::to_socket(
+                    callers.try_clone()?,
+                    ours.try_clone()?.into(),
+                    commands,
+                )?);
+                let mut relay = Relay::new(Stream::Kept, callers.try_clone()?)?;
+                relay.start(move |sink| {
+                    let drained = sink.drain(&ours);
+                    let _ = shutdown(ours.as_raw_fd(), Shutdown::Read);
+                    if drained.is_ok() && held.strong_count() > 0 {
+                        let _ = shutdown(callers.as_raw_fd(), Shutdown::Write);
+                    }
+                    drained
+                })?;
+                self.relays.push(relay);
+            }
+        }
+        Ok(())
+    }
+
+    /// Once the command is dead: settles its input, and lets its output come to an end.
+    pub fn finish(&mut self) {
+        // The caller's socket is shut down only if the command did that to its own.
+        let is_shut_down = |socket: &Arc<OwnedFd>| {
+            send(socket.as_raw_fd(), &[], MsgFlags::MSG_NOSIGNAL) == Err(Errno::EPIPE)
+        };
+        self.sockets.retain(is_shut_down);
+        for mut feed in self.feeds.drain(..) {
+            let _ = feed.settle();
+        }
+        self.terminal.iter_mut().for_each(Terminal::close);
     }
 }
 
@@ -233,7 +290,9 @@ impl Inside {
         if let End::File(file) = &self.ends[0] {
             grant(file)?;
         }
-        plan.keep_fds.iter().try_for_each(|&fd| grant(&sys::inherited(fd)?))
+        let mut inherited =
+            plan.keep_fds.handovers.iter().filter(|(_, how)| *how == Handover::Inherit);
+        inherited.try_for_each(|&(fd, _)| grant(&sys::inherited(fd)?))
     }
 
     /// Opens a PTY of the sandbox's own, hands it to the supervisor, and returns its slave.

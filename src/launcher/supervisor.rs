@@ -18,6 +18,7 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 
 use super::error::{Context, Error, Layer};
+use super::feed::Feed;
 use super::message::{Channel, Message};
 use super::relay::Relay;
 use super::streams::Outside;
@@ -53,6 +54,7 @@ struct Run {
     continues: u64,
     /// The last signal by which the caller asked for the end, and whether it was a key.
     asked_to_end: Option<(Signal, bool)>,
+    cancelled: bool,
 }
 
 /// `clear` ends what an init that was killed has left. Also returns whether all but init are known to be dead.
@@ -75,6 +77,7 @@ pub(super) fn supervise(
         asked_to_stop: false,
         continues: 0,
         asked_to_end: None,
+        cancelled: false,
     };
     let _alarm =
         limits.timeout.map(wake_after).transpose().during(Layer::Limits, "setting the deadline")?;
@@ -129,12 +132,13 @@ impl Run {
 
     /// Waits for anything to happen, and handles it. True if init has something to say.
     fn turn(&mut self, limit: Option<Duration>) -> io::Result<bool> {
-        let Outside { feed, relays, terminal, joined } = &mut self.streams;
+        let Outside { feeds, relays, terminal, joined, caller, .. } = &mut self.streams;
         let (keyboard, tick) = terminal.as_ref().map_or((None, None), Terminal::waits_on);
-        let relay = |index: usize| relays.get(index).and_then(Relay::waits_on);
         let init = self.ended.is_none().then(|| self.channel.socket.as_fd());
-        let input = feed.as_ref().and_then(|feed| feed.waits_on());
-        let watched = [relay(0), relay(1), init, Some(self.signals.as_fd()), input, keyboard];
+        let mut watched = vec![init, caller.as_ref().map(AsFd::as_fd)];
+        watched.extend(relays.iter().map(Relay::waits_on));
+        watched.extend(feeds.iter().map(Feed::waits_on));
+        watched.extend([Some(self.signals.as_fd()), keyboard]);
 
         let mut ready: Vec<_> =
             watched.iter().flatten().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -143,13 +147,25 @@ impl Run {
             polled => polled?,
         };
         let mut found = ready.iter().map(|fd| fd.revents().unwrap_or(PollFlags::POLLERR));
-        let events = watched.map(|fd| fd.and_then(|_| found.next()).unwrap_or(PollFlags::empty()));
+        let events = watched.iter().map(|fd| fd.and_then(|_| found.next()));
+        let events: Vec<_> = events.map(|events| events.unwrap_or(PollFlags::empty())).collect();
+        let (init_spoke, caller_hung_up) = (!events[0].is_empty(), !events[1].is_empty());
 
-        for (relay, events) in relays.iter_mut().zip(events) {
+        for (relay, &events) in relays.iter_mut().zip(&events[2..]) {
             relay.advance(events)?;
         }
-        if self.ended.is_none() && events[2].is_empty() && !*joined {
+        if self.ended.is_none() && !init_spoke && !*joined {
             relays.iter().for_each(Relay::release);
+        }
+        // Dropping its relay closes a kept descriptor, so that the reader sees the end.
+        relays.retain(|relay| {
+            relay.sink.stream != Stream::Kept || !relay.is_done() || relay.failure().is_some()
+        });
+        if caller_hung_up {
+            self.streams.caller = None;
+            self.cancelled = true;
+            self.channel.send(Message::KillAll);
+            self.stop_waiting(ExitStatus::from_raw(SIGKILL as i32));
         }
         // Signals are taken first, so that a read after this look at the input sends a new one.
         while let Some(signal) = self.signals.read_signal()? {
@@ -158,11 +174,11 @@ impl Run {
                 signal.ssi_code == libc::SI_KERNEL,
             );
         }
-        self.streams.feed.take_if(|feed| !feed.advance());
+        self.streams.feeds.retain_mut(Feed::advance);
         if self.streams.terminal.as_mut().is_some_and(|terminal| !terminal.advance()) {
             self.forward(SIGHUP, true);
         }
-        Ok(!events[2].is_empty())
+        Ok(init_spoke)
     }
 
     fn hear_init(&mut self, server: Server, clear: &mut dyn FnMut()) -> Result<(), Error> {
@@ -177,6 +193,10 @@ impl Run {
                     .and_then(|master| terminal.attach(master, Arc::clone(&self.channel)))
                     .during(Layer::Streams, "connecting the terminal")?;
             }
+            (Some(Message::Kept(fd, handover)), _) => self
+                .streams
+                .relay_kept(fd, handover, passed.unwrap_or_default())
+                .during(Layer::Streams, "relaying a kept descriptor")?,
             (Some(Message::Stopped(continues)), _) if continues < self.continues => {}
             (Some(Message::Stopped(_)), _) => self.stop_too(),
             (Some(Message::Ended { status, usage }), _) => {
@@ -196,10 +216,7 @@ impl Run {
         if self.asked_to_end.is_some_and(|(signal, _)| status.signal() == Some(signal as i32)) {
             self.stop_waiting(status);
         }
-        if let Some(mut feed) = self.streams.feed.take() {
-            let _ = feed.settle();
-        }
-        self.streams.terminal.iter_mut().for_each(Terminal::close);
+        self.streams.finish();
     }
 
     /// The caller has had enough, so a stalled reader is not waited for.
@@ -211,6 +228,7 @@ impl Run {
     fn handle(&mut self, signal: Signal, from_terminal: bool) {
         if [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal) {
             self.asked_to_end = Some((signal, from_terminal));
+            self.cancelled |= matches!(signal, SIGHUP | SIGTERM);
             if self.ended.is_some() {
                 return self.stop_waiting(ExitStatus::from_raw(signal as i32));
             }
@@ -287,6 +305,7 @@ impl Run {
             && (typed || self.asked_to_end == Some((SIGINT, true)));
         Outcome {
             interrupted,
+            cancelled: self.cancelled,
             ending,
             stdout_bytes,
             stderr_bytes,

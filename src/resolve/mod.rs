@@ -9,6 +9,7 @@ mod error;
 mod git;
 mod grants;
 mod home;
+mod kept;
 mod network;
 mod parents;
 mod private;
@@ -37,15 +38,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::stat::fstat;
-
 use crate::binary::{Coverage, Digest};
 use crate::host::{Caller, Resolved};
 use crate::plan::{Cgroup, Kind, Limits, Plan};
 use crate::policy::syscalls::{self, Arch, Conditions, Table};
 use crate::policy::{Policy, format};
-use crate::{egress, hooks, launcher, sys};
+use crate::{egress, hooks, launcher};
 
 /// From this ABI on, Landlock governs connecting to named Unix sockets.
 pub const SOCKET_ABI: u8 = 9;
@@ -97,7 +95,6 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     if !request.lenient {
         check_host(policy, landlock_abi)?;
     }
-    request.keep_fds.iter().try_for_each(|&fd| check_kept(fd))?;
 
     let is_real = request.review.is_none();
     if is_real {
@@ -181,7 +178,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         env: env.into_iter().collect(),
         root_is_search_only: cwd.path.parent().is_none() && !grants_root(policy),
         cwd: cwd.path,
-        keep_fds: request.keep_fds,
+        keep_fds: kept::plan(&request.keep_fds, policy, &tree, request.isolation, landlock_abi)?,
         loopback: policy.network.loopback || egress.is_some(),
         listen: listen.unwrap_or_default(),
         shared: None,
@@ -252,21 +249,6 @@ fn is_setgid(caller: &Caller, path: &Path) -> bool {
         .existing(path)
         .and_then(|found| found.about)
         .is_some_and(|about| about.mode() & 0o2000 != 0)
-}
-
-fn check_kept(fd: RawFd) -> Result<(), Error> {
-    let refuse = |problem| Err(Error::KeptDescriptor { fd, problem });
-    if fd < 3 {
-        return refuse("is a standard stream, which the command has anyway; leave the flag out");
-    }
-    let Ok(file) = sys::inherited(fd) else { return refuse("is not open; open it in the caller") };
-    let is_directory =
-        fstat(&file).is_ok_and(|about| about.st_mode & libc::S_IFMT == libc::S_IFDIR);
-    if is_directory || fcntl(&file, FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_PATH != 0)
-    {
-        return refuse("leads into the host's tree, past every mount; grant the path instead");
-    }
-    Ok(())
 }
 
 fn limits(policy: &Policy, cgroup: Option<&Cgroup>) -> Limits {

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use libc::{c_int, ioctl};
 use nix::NixPath;
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::socket::{
     AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, socket,
@@ -57,13 +58,20 @@ pub fn take_inherited(fd: RawFd) -> nix::Result<OwnedFd> {
     inherited(fd).and_then(|copy| nix::unistd::close(fd).and(Ok(copy)))
 }
 
+/// Makes the inherited descriptor `fd` a copy of `file`.
+pub fn replace_inherited(fd: RawFd, file: impl AsFd) -> nix::Result<()> {
+    inherited(fd)?;
+    // SAFETY: takes no pointer, and nothing in this process owns an inherited descriptor.
+    check(unsafe { libc::dup2(file.as_fd().as_raw_fd(), fd) }).map(drop)
+}
+
 /// A copy whose number is `least` or more.
 pub fn duplicate_from(file: impl AsFd, least: RawFd) -> nix::Result<OwnedFd> {
     // SAFETY: takes no pointer, and returns a new descriptor.
     unsafe { adopt(libc::fcntl(file.as_fd().as_raw_fd(), libc::F_DUPFD_CLOEXEC, least)) }
 }
 
-/// Kills this process when the far end of `socket` closes, whatever it is doing then.
+/// Kills this process when the far end of `socket` hangs up, whatever it is doing then.
 pub fn die_with_peer(socket: impl AsFd) -> nix::Result<()> {
     static WATCHED: AtomicI32 = AtomicI32::new(-1);
     // The signal for a write can come after we have read it, so the socket itself is asked.
@@ -71,7 +79,8 @@ pub fn die_with_peer(socket: impl AsFd) -> nix::Result<()> {
         let (errno, fd) = (Errno::last_raw(), WATCHED.load(Relaxed));
         // SAFETY: both calls are safe in a handler, and `poll` gets one `pollfd`.
         unsafe {
-            if libc::poll(&mut libc::pollfd { fd, events: 0, revents: 0 }, 1, 0) == 1 {
+            if libc::poll(&mut libc::pollfd { fd, events: libc::POLLRDHUP, revents: 0 }, 1, 0) == 1
+            {
                 libc::kill(libc::getpid(), libc::SIGKILL);
             }
         }
@@ -88,6 +97,19 @@ pub fn die_with_peer(socket: impl AsFd) -> nix::Result<()> {
         check(libc::fcntl(fd, F_SETSIG, libc::SIGURG))?;
         check(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC)).map(drop)
     }
+}
+
+/// Undoes `die_with_peer`, and returns a copy of `socket` to watch instead.
+pub fn outlive_peer(socket: impl AsFd) -> std::io::Result<OwnedFd> {
+    fcntl(&socket, FcntlArg::F_SETFL(OFlag::empty()))?;
+    socket.as_fd().try_clone_to_owned()
+}
+
+/// Whether the far end of `socket` is closed, or shut down for writing.
+pub fn has_hung_up(socket: impl AsFd) -> bool {
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: `poll` gets one `pollfd`.
+    unsafe { libc::poll(&mut libc::pollfd { fd, events: libc::POLLRDHUP, revents: 0 }, 1, 0) == 1 }
 }
 
 /// Receives bytes, and the descriptors that come with them.

@@ -62,3 +62,15 @@ pub fn attach_mount(mount: impl AsFd, directory: impl AsFd, path: &Path) -> nix:
     })?
     .map(drop)
 }
+
+/// The mount through which `file` was opened, as /proc/self/mountinfo numbers it.
+pub fn mount_id(file: impl AsFd) -> nix::Result<u64> {
+    const STATX_MNT_ID: u32 = 0x1000;
+    // `struct statx` is 256 bytes, with `stx_mask` first and `stx_mnt_id` at byte 144.
+    let (fd, mut statx) = (file.as_fd().as_raw_fd(), [0u64; 32]);
+    // SAFETY: the path is a C string, and the kernel writes one `struct statx`.
+    check(unsafe {
+        syscall(libc::SYS_statx, fd, EMPTY, libc::AT_EMPTY_PATH, STATX_MNT_ID, &mut statx)
+    })?;
+    if statx[0] as u32 & STATX_MNT_ID == 0 { Err(nix::Error::ENOSYS) } else { Ok(statx[18]) }
+}

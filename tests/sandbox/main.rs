@@ -5,7 +5,9 @@ mod support;
 
 mod alone;
 mod backend;
+mod cancel;
 mod denies;
+mod escapes;
 mod explain;
 mod faults;
 mod file_operations;
@@ -16,6 +18,7 @@ mod hosts;
 mod input;
 mod isolation;
 mod json;
+mod kept;
 mod layers;
 mod limits;
 mod output;
