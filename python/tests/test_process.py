@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import re
 import signal
@@ -128,3 +129,67 @@ def test_a_prepared_sandbox_is_used_once_and_only_while_it_is_current(monkeypatc
         unused.run(["cat"], input=b"lost")
     dropped = process.Prepared()._waiting
     assert dropped.returncode == 125
+
+
+# It plants a file that git would obey, and writes more than any pipe holds.
+PLANT = "setsid sh -c 'sleep 99; :' $0 & echo ../other > .git/commondir; touch ready; yes"
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").write_text("one\n")
+    git = "git init -q && git add . && git -c user.name=T -c user.email=t@t.test commit -qm First"
+    subprocess.run(git, shell=True, check=True)
+    return tmp_path
+
+
+def is_cleaned_up(repository, marker):
+    left = [path.name.split("-")[0] for path in repository.glob(".git/commondir*")]
+    return left == ["commondir.blocked"] and not survivors(marker)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("way", ["kill", "drop", "cancel", "cancel again", "death"])
+async def test_cancelling_runs_the_git_guards(way, repository, marker, caplog):
+    line, is_ready = ["sh", "-c", PLANT, marker], (repository / "ready").exists
+    if way in ("kill", "drop"):
+        child = process.Popen(line, write=".", stdout=subprocess.PIPE)
+        with child.stdout:
+            await eventually(is_ready)
+            if way == "kill":
+                child.kill()
+            else:
+                del child
+            assert is_cleaned_up(repository, marker)
+    elif way == "death":
+        code = f"import safe_cli_runner as s; s.process.run({line}, write='.', stdout=-3)"
+        owner = await asyncio.create_subprocess_exec(sys.executable, "-c", code)
+        await eventually(is_ready)
+        owner.kill()
+        await owner.wait()
+        await eventually(lambda: is_cleaned_up(repository, marker))
+    else:
+        run = process.run_async(line, write=".", input=bytes(1 << 20), capture_output=True)
+        task = asyncio.create_task(run)
+        await eventually(is_ready)
+        while task.cancel() and way == "cancel again":
+            await asyncio.sleep(0)
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert is_cleaned_up(repository, marker)
+        del task, run
+        await asyncio.sleep(0.05)
+        gc.collect()
+        assert not caplog.records
+
+
+def test_a_killed_workspace_keeps_its_patch_and_applies_nothing(repository, tmp_path_factory):
+    patch = tmp_path_factory.mktemp("out") / "patch"
+    line = ["sh", "-c", "echo two > file; echo ready; cat"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with process.Popen(line, repo=".", apply=True, patch=patch, **pipes) as child:
+        assert child.stdout.readline() == b"ready\n"
+        child.kill()
+        assert "+two" in patch.read_text() and (repository / "file").read_text() == "one\n"
+    assert (child.returncode, child.report.outcome) == (-signal.SIGKILL, "signaled")

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
@@ -67,24 +68,38 @@ pub struct Output {
     pub report: Report,
 }
 
-/// Dropping it kills the sandbox.
+/// Dropping it cancels the run. The drop returns once every process of the sandbox is dead, the git
+/// guards have run, and a workspace's patch is saved. That patch is not applied.
 #[derive(Debug)]
 pub struct Child {
+    // Fields are dropped in order. The run is cancelled before the command can see its input end,
+    // and the pipes are closed before the launcher is waited for.
+    channel: Channel,
     pub stdin: Option<PipeWriter>,
     pub stdout: Option<PipeReader>,
     pub stderr: Option<PipeReader>,
-    channel: UnixStream,
     launcher: Launcher,
 }
 
-/// The same, on tokio.
+/// The same, on tokio. Dropping it blocks the thread for as long as dropping a [`Child`] does.
 #[derive(Debug)]
 pub struct AsyncChild {
+    channel: Channel,
     pub stdin: Option<Sender>,
     pub stdout: Option<Receiver>,
     pub stderr: Option<Receiver>,
-    channel: tokio::net::UnixStream,
     launcher: Launcher,
+}
+
+/// The socket to the launcher, which takes a hang-up as the order to cancel.
+#[derive(Debug)]
+struct Channel(UnixStream);
+
+impl Drop for Channel {
+    /// Closing alone would not do, since a forked process may hold a copy.
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
 }
 
 /// Its pid stays ours until we reap it.
@@ -93,7 +108,8 @@ struct Launcher(Pid);
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        let _ = kill(self.0, Signal::SIGKILL);
+        // A launcher that is stopped could not clean up.
+        let _ = kill(self.0, Signal::SIGCONT);
         reap(self.0.as_raw());
     }
 }
@@ -144,7 +160,7 @@ impl Child {
             stdin: stdin.map(Into::into),
             stdout: stdout.map(Into::into),
             stderr: stderr.map(Into::into),
-            channel,
+            channel: Channel(channel),
             launcher,
         };
         child.ask(&request).map(|()| child)
@@ -152,24 +168,24 @@ impl Child {
 
     /// For a launcher that has no command yet. It ends by itself, and reaps its init.
     pub(super) fn dismiss(self) {
-        let _ = self.channel.shutdown(std::net::Shutdown::Both);
         self.launcher.release();
     }
 
     pub(super) fn ask(&mut self, request: &[u8]) -> Result<(), Error> {
-        Ok(self.channel.write_all(request)?)
+        Ok(self.channel.0.write_all(request)?)
     }
 
-    /// Passes one of the signals that `safe-cli exec` passes on. To kill, drop the child.
+    /// Passes one of the signals that `safe-cli exec` passes on. SIGKILL cancels the run as a drop
+    /// does, and leaves the report for `wait`.
     pub fn signal(&self, signal: i32) -> io::Result<()> {
-        self.launcher.signal(signal)
+        self.launcher.signal(signal, &self.channel)
     }
 
     /// Closes the command's input first.
     pub fn wait(mut self) -> Result<Report, Error> {
         self.stdin = None;
         let mut line = Vec::new();
-        BufReader::new(&self.channel).read_until(b'\n', &mut line)?;
+        BufReader::new(&self.channel.0).read_until(b'\n', &mut line)?;
         self.launcher.conclude(&line)
     }
 
@@ -183,14 +199,15 @@ impl Child {
 impl AsyncChild {
     /// As `Child::signal`.
     pub fn signal(&self, signal: i32) -> io::Result<()> {
-        self.launcher.signal(signal)
+        self.launcher.signal(signal, &self.channel)
     }
 
     /// Closes the command's input first.
     pub async fn wait(mut self) -> Result<Report, Error> {
         self.stdin = None;
         let mut line = Vec::new();
-        tokio::io::BufReader::new(&mut self.channel).read_until(b'\n', &mut line).await?;
+        let channel = tokio::net::UnixStream::from_std(self.channel.0.try_clone()?)?;
+        tokio::io::BufReader::new(channel).read_until(b'\n', &mut line).await?;
         self.launcher.conclude(&line)
     }
 
@@ -205,19 +222,14 @@ impl AsyncChild {
 impl TryFrom<Child> for AsyncChild {
     type Error = Error;
 
-    fn try_from(Child { stdin, stdout, stderr, channel, launcher }: Child) -> Result<Self, Error> {
-        channel.set_nonblocking(true)?;
+    fn try_from(mut child: Child) -> Result<Self, Error> {
+        child.channel.0.set_nonblocking(true)?;
         let receiver = |end: Option<PipeReader>| {
             end.map(|end| Receiver::from_owned_fd(end.into())).transpose()
         };
-        let stdin = stdin.map(|end| Sender::from_owned_fd(end.into())).transpose()?;
-        Ok(Self {
-            stdin,
-            stdout: receiver(stdout)?,
-            stderr: receiver(stderr)?,
-            channel: channel.try_into()?,
-            launcher,
-        })
+        let stdin = child.stdin.take().map(|end| Sender::from_owned_fd(end.into())).transpose()?;
+        let (stdout, stderr) = (receiver(child.stdout.take())?, receiver(child.stderr.take())?);
+        Ok(Self { channel: child.channel, stdin, stdout, stderr, launcher: child.launcher })
     }
 }
 
@@ -234,8 +246,16 @@ impl Launcher {
         if report.outcome == "refused" { Err(Error::Refused(report.into())) } else { Ok(report) }
     }
 
-    fn signal(&self, signal: i32) -> io::Result<()> {
-        Ok(kill(self.0, Signal::try_from(signal)?)?)
+    fn signal(&self, signal: i32, Channel(socket): &Channel) -> io::Result<()> {
+        if signal != libc::SIGKILL {
+            return Ok(kill(self.0, Signal::try_from(signal)?)?);
+        }
+        socket.shutdown(Shutdown::Write)?;
+        kill(self.0, Signal::SIGCONT)?;
+        // The report comes once all is cleaned up.
+        let mut report = [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
+        while poll(&mut report, PollTimeout::NONE) == Err(nix::Error::EINTR) {}
+        Ok(())
     }
 }
 

@@ -11,7 +11,8 @@
 //! ```
 //!
 //! Each run is a `safe-cli` process, which gets its options over a socket and so shows none of them
-//! to other users. The sandbox dies with that socket: when its `Child` is dropped, or this program ends.
+//! to other users. Closing that socket cancels the run, as when its `Child` is dropped or this program
+//! ends: the sandbox is killed, and the `safe-cli` process cleans up after it.
 
 mod child;
 mod prepared;

@@ -23,7 +23,7 @@ use crate::backend::request::{self, Context};
 use crate::host::Destination;
 use crate::launcher::{self, Sandbox};
 use crate::report::{REFUSED, Report};
-use crate::{hooks, host, sys};
+use crate::{hooks, sys};
 
 /// How long a prepared sandbox waits. A later command gets a new one.
 const IDLE: Duration = Duration::from_secs(300);
@@ -47,7 +47,10 @@ pub fn run(mut words: impl Iterator<Item = OsString>) -> u8 {
     let served = match parse(&words) {
         args if is_ahead => wait_for_command(&socket, args.ok().zip(mounts), words, sandbox),
         args => follow(&socket).map(|destination| match args {
-            Ok(args) => exec::run(args, Some(sandbox), Some(Program { destination, afresh: None })),
+            Ok(args) => {
+                let program = Program { destination, socket: &socket, afresh: None };
+                exec::run(args, Some(sandbox), Some(program))
+            }
             Err(problem) => {
                 let _ = destination.write(&Report::refused(REFUSED, problem, Duration::ZERO), true);
                 REFUSED
@@ -66,9 +69,12 @@ fn parse(words: &[OsString]) -> Result<Exec, String> {
     }
 }
 
+/// Until the run has something to clean up, the caller's hanging up simply kills this process.
 fn follow(socket: &UnixStream) -> io::Result<Destination> {
     sys::die_with_peer(socket)?;
-    host::has_reader(socket).then_some(()).ok_or(io::ErrorKind::BrokenPipe)?;
+    if sys::has_hung_up(socket) {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    }
     Ok(Destination::Stream(OwnedFd::from(socket.try_clone()?).into(), "the socket".into()))
 }
 
@@ -112,7 +118,7 @@ fn wait_for_command(
             Ok(exec::run(
                 args,
                 Some(Ok(sandbox)),
-                Some(Program { destination, afresh: Some(&afresh) }),
+                Some(Program { destination, socket, afresh: Some(&afresh) }),
             ))
         }
         None => Err(afresh()),

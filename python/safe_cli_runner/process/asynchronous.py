@@ -6,6 +6,7 @@ import io
 import socket
 import subprocess
 from collections.abc import AsyncIterator
+from signal import SIGKILL
 from typing import Unpack
 
 from . import protocol
@@ -20,15 +21,47 @@ class AsyncProcess:
         self.stdin, self.stdout, self.stderr = launcher.stdin, launcher.stdout, launcher.stderr
 
     def send_signal(self, signal: int) -> None:
-        """Passes one of the signals that `safe-cli exec` passes on."""
-        self._launcher.send_signal(signal)
+        """Passes one of the signals that `safe-cli exec` passes on. SIGKILL cancels the run."""
+        if signal == SIGKILL:
+            self._channel.shutdown(socket.SHUT_WR)
+        else:
+            self._launcher.send_signal(signal)
 
     async def wait(self) -> Report:
         """Raises `CommandRefused` if the command never started."""
-        with contextlib.suppress(ConnectionResetError):
-            while part := await asyncio.get_running_loop().sock_recv(self._channel, 1 << 16):
-                self._said += part
+        await self._listen(self._channel)
         return protocol.started(protocol.read(self._said))
+
+    async def _listen(self, channel: socket.socket) -> None:
+        """Returns when the launcher has exited."""
+        with contextlib.suppress(ConnectionResetError):
+            while part := await asyncio.get_running_loop().sock_recv(channel, 1 << 16):
+                self._said += part
+
+    async def _close(self) -> None:
+        """Cancels the run and waits for the launcher, even if this task is cancelled meanwhile.
+
+        Otherwise asyncio would kill the launcher before it had cleaned up.
+        """
+        self.send_signal(SIGKILL)
+        cancelled = None
+        # Another task may be in `wait`, and a descriptor can have only one reader.
+        with self._channel.dup() as channel:
+            while True:
+                try:
+                    await self._listen(channel)
+                    break
+                except asyncio.CancelledError as error:
+                    cancelled = error
+        if self.stdin:
+            self.stdin.close()
+        # The pipes must be read to their end for `wait` to return.
+        for stream in filter(None, [self.stdout, self.stderr]):
+            with contextlib.suppress(RuntimeError):
+                await stream.read()
+        await self._launcher.wait()
+        if cancelled:
+            raise cancelled
 
 
 @contextlib.asynccontextmanager
@@ -40,7 +73,7 @@ async def start(
     stderr: Stream = None,
     **options: Unpack[Options],
 ) -> AsyncIterator[AsyncProcess]:
-    """For `async with`. Leaving the block kills what is still running."""
+    """For `async with`. Leaving the block cancels what is still running, as `Popen.kill` does."""
     asked = protocol.request(args, options)
     ours, theirs, command = protocol.connect()
     with ours:
@@ -48,19 +81,13 @@ async def start(
             launcher = await asyncio.create_subprocess_exec(
                 *command, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=[theirs.fileno()]
             )
+        process = AsyncProcess(launcher, ours)
         try:
             ours.setblocking(False)
             await asyncio.get_running_loop().sock_sendall(ours, asked)
-            yield AsyncProcess(launcher, ours)
+            yield process
         finally:
-            # The launcher dies of this. Its pipes must be read to their end for `wait` to return.
-            ours.shutdown(socket.SHUT_RDWR)
-            if launcher.stdin:
-                launcher.stdin.close()
-            for stream in filter(None, [launcher.stdout, launcher.stderr]):
-                with contextlib.suppress(RuntimeError):
-                    await stream.read()
-            await launcher.wait()
+            await process._close()
 
 
 async def run_async(

@@ -1,7 +1,10 @@
 """As `subprocess.run` and `subprocess.Popen`."""
 
 import contextlib
+import os
 import select
+import signal
+import socket
 import subprocess
 import time
 from typing import Any, Unpack
@@ -12,10 +15,15 @@ from .protocol import Args, Completed, Options, Report, Stream
 
 
 class Popen(subprocess.Popen[Any]):
-    """A running command. `kill` ends its every process; other signals are passed on to it."""
+    """A running command. `kill` cancels the run; other signals are passed on to the command.
+
+    Cancelling returns once every process of the sandbox is dead, the git guards have run and a
+    workspace's patch is saved. Dropping the last reference to this object cancels too.
+    """
 
     args: Args
     _IS_AHEAD = False
+    _owner: int | None = None
 
     def __init__(
         self,
@@ -46,7 +54,7 @@ class Popen(subprocess.Popen[Any]):
                 errors=errors,
                 pass_fds=[theirs.fileno()],
             )
-        self.args = args
+        self.args, self._owner = args, os.getpid()
         self._channel.sendall(asked)
 
     @property
@@ -54,6 +62,24 @@ class Popen(subprocess.Popen[Any]):
         """Waits for the end. Raises `CommandRefused` if the command never started."""
         self.wait()
         return protocol.started(self._report or protocol.read(self._said))
+
+    def send_signal(self, sig: int) -> None:
+        """As for any `Popen`. SIGKILL is for the sandbox, and spares the launcher to clean up."""
+        if sig != signal.SIGKILL:
+            return super().send_signal(sig)
+        # Another thread may be waiting, so the report is left unread. That thread closes the
+        # socket once the run is over.
+        with contextlib.suppress(OSError), self._channel.dup() as channel:
+            channel.shutdown(socket.SHUT_WR)
+            # A launcher that is stopped could not clean up.
+            if self.returncode is None:
+                os.kill(self.pid, signal.SIGCONT)
+            channel.recv(1, socket.MSG_PEEK)
+
+    def __del__(self) -> None:
+        if self._owner == os.getpid() and self.returncode is None:
+            self.kill()
+            self.wait()
 
     def poll(self) -> int | None:
         """As for any `Popen`."""
