@@ -61,6 +61,25 @@ fn calls_that_programs_fall_back_from_say_enosys() {
 }
 
 #[test]
+fn openat2_is_named_when_it_is_missed_and_makes_no_setuid_program_when_allowed() {
+    let w = World::new();
+    let code = format!(
+        "import ctypes, os, struct
+how = struct.pack('QQQ', os.O_CREAT | os.O_WRONLY, 0o6755, 0)
+fd = ctypes.CDLL(None, use_errno=True).syscall({}, -100, b'file', how, ctypes.c_size_t(len(how)))
+assert fd >= 0, os.strerror(ctypes.get_errno())
+os.write(fd, b'program')",
+        libc::SYS_openat2
+    );
+    w.python("--write .", &code).denied("not implemented");
+    w.python("--write . --explain-denials", &code).says(1, &["--allow-syscall openat2"]);
+    assert!(!w.exists("file"));
+    // The kernel clears both bits at the first write by a process without CAP_FSETID.
+    w.python("--write . --allow-syscall openat2", &code).ok();
+    assert_eq!(w.host("stat -c %a.%s file").ok(), "755.7");
+}
+
+#[test]
 fn no_namespace_can_be_nested() {
     let w = World::new();
     let (user, generous) =
