@@ -44,6 +44,9 @@ class AsyncProcess:
         Otherwise asyncio would kill the launcher before it had cleaned up.
         """
         self.send_signal(SIGKILL)
+        # Input that is still unsent would end in an error that nobody takes.
+        if self.stdin and not self.stdin.is_closing():
+            self.stdin.transport.abort()
         cancelled = None
         # Another task may be in `wait`, and a descriptor can have only one reader.
         with self._channel.dup() as channel:
@@ -53,8 +56,6 @@ class AsyncProcess:
                     break
                 except asyncio.CancelledError as error:
                     cancelled = error
-        if self.stdin:
-            self.stdin.close()
         # The pipes must be read to their end for `wait` to return.
         for stream in filter(None, [self.stdout, self.stderr]):
             with contextlib.suppress(RuntimeError):
