@@ -11,7 +11,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{SockType, SockaddrStorage, getpeername, getsockopt, sockopt};
 
 use super::{Error, Isolation, Tree};
-use crate::plan::{Handover, KeptFds, Kind};
+use crate::plan::{Handover, KeptFds};
 use crate::policy::Policy;
 use crate::policy::syscalls::{self, Arch};
 use crate::sys;
@@ -204,8 +204,7 @@ impl Descriptor {
         let shown = tree.host(&self.path);
         let may_read = self.reads() || shown.is_some();
         let may_write = self.writes() || shown.is_some_and(|host| host.write);
-        self.path.ancestors().skip(1).any(|above| {
-            matches!(tree.cover(above), Some((_, Kind::Host(host))) if !may_read || host.write && !may_write)
-        })
+        let mut grants = self.path.ancestors().skip(1).filter_map(|above| tree.host(above));
+        grants.any(|grant| !may_read || grant.write && !may_write)
     }
 }

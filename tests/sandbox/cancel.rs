@@ -95,3 +95,14 @@ fn a_run_that_is_told_to_end_is_not_applied_even_if_it_exits_with_0() {
     finish(child).says(125, &["cancelled", "not applied"]);
     assert!(w.read("file") == "one\n" && w.read("../patch").contains("+two"));
 }
+
+#[test]
+fn a_dropped_workspace_keeps_its_patch() {
+    let w = repository();
+    let mut command = shell(&w, "echo two > file; echo ready; cat");
+    command.option("repo", &w.project).option("patch", w.path("../patch"));
+    let mut child = command.spawn().unwrap();
+    await_ready(child.stdout.as_mut().unwrap());
+    drop(child);
+    assert!(w.read("file") == "one\n" && w.read("../patch").contains("+two"));
+}
