@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use nix::sys::signal::Signal;
 use safe_cli_runner::backend::{Child, Command, Stdio};
+use serde_json::json;
 
 use crate::support::{World, binary, eventually, finish, signal};
 
@@ -21,7 +22,9 @@ fn repository() -> World {
 fn shell(w: &World, line: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", line, &w.marker()]).launcher(binary()).current_dir(&w.project);
-    command.option("config", w.write("../config.json", r#"{"version": 1}"#));
+    let cache = json!({"path": w.path("~/cache"), "allowed_roots": [w.home]});
+    let config = json!({"version": 1, "cache": cache});
+    command.option("config", w.write("../config.json", config.to_string()));
     command.stdin(Stdio::Piped).stdout(Stdio::Piped);
     command
 }
