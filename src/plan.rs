@@ -29,7 +29,7 @@ pub struct Plan {
     pub cwd: PathBuf,
     /// The root is the working directory and is not granted, so it cannot be listed.
     pub root_is_search_only: bool,
-    pub keep_fds: Vec<RawFd>,
+    pub keep_fds: KeptFds,
     pub loopback: bool,
     /// TCP sockets to listen on inside, and hand to the supervisor.
     pub listen: Vec<SocketAddrV4>,
@@ -42,6 +42,29 @@ pub struct Plan {
     pub limits: Limits,
     pub cgroup: Option<Cgroup>,
     pub alone: Option<Alone>,
+}
+
+/// The descriptors of `--keep-fd`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct KeptFds {
+    pub handovers: Vec<(RawFd, Handover)>,
+    /// If the command inherits a file of the host's, this filter sends changes of metadata to init.
+    pub metadata_filter: Option<Vec<Instruction>>,
+}
+
+/// What the command gets under the number of a kept descriptor.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Handover {
+    /// The caller's own open file, with its offset and its locks.
+    Inherit,
+    /// What it gets for this standard stream, or for this earlier kept descriptor.
+    Duplicate(RawFd),
+    /// The read end of a pipe that the supervisor fills.
+    RelayInput,
+    /// The write end of a pipe that the supervisor drains.
+    RelayOutput,
+    /// One end of a socket pair that the supervisor joins to the caller's socket.
+    RelaySocket,
 }
 
 /// For `--isolation landlock`. The nodes are then the host's paths to grant, and what to make.

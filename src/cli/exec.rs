@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, IsTerminal, stderr};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal, raise};
@@ -23,6 +24,7 @@ use crate::report::{self, REFUSED, Report};
 use crate::resolve::alone::NOT_HELD;
 use crate::resolve::{self, Isolation, Prepared, Request};
 use crate::review::verify;
+use crate::sys;
 use crate::workspace::{Repo, Workspace};
 
 struct Run {
@@ -48,6 +50,8 @@ const TO_WAIT: [&str; 5] = ["brk", "mmap", "munmap", "read", "recvmsg"];
 /// A caller that gets the report, and is told nothing else.
 pub struct Program<'a> {
     pub destination: Destination,
+    /// The program cancels the run by closing its end, or by shutting that down.
+    pub socket: &'a UnixStream,
     /// Makes a new launch, if a staged sandbox does not fit. It returns only if that fails.
     pub afresh: Option<Afresh<'a>>,
 }
@@ -81,6 +85,7 @@ pub fn run(
     program: Option<Program>,
 ) -> u8 {
     let is_quiet = program.is_some();
+    let socket = program.as_ref().map(|program| program.socket);
     let (destination, afresh) =
         program.map(|program| (program.destination, program.afresh)).unzip();
     let (started, caller) = (Instant::now(), Caller::current());
@@ -98,7 +103,7 @@ pub fn run(
         is_quiet,
         remains: None,
     };
-    let report = run.confine(sandbox, afresh.flatten());
+    let report = run.confine(sandbox, afresh.flatten(), socket);
     let report = report.unwrap_or_else(|Refusal(status, reason)| {
         Report::refused(status, reason, started.elapsed())
     });
@@ -139,6 +144,7 @@ impl Run {
         &mut self,
         sandbox: Option<Result<Sandbox, launcher::Error>>,
         afresh: Option<Afresh>,
+        socket: Option<&UnixStream>,
     ) -> Result<Report, Refusal> {
         let settings = self.args.source.open(&mut self.caller);
         self.caller.cgroup = self.args.cgroup.clone().or(self.caller.cgroup.take());
@@ -193,7 +199,7 @@ impl Run {
         };
         repo.iter().for_each(|repo| repo.complete(caller, &mut request));
         let mut prepared = resolve::prepare(caller, &policy, request)?;
-        let sandbox = sandbox?;
+        let mut sandbox = sandbox?;
         if let Some(afresh) = afresh.filter(|_| !sandbox.is_staged_for(&prepared.plan)) {
             drop(sandbox);
             let cause = host::describe(&afresh());
@@ -201,6 +207,13 @@ impl Run {
         }
         if isolation == Isolation::Landlock && self.capture.is_none() && !self.is_quiet {
             say(format_args!("without namespaces: {}", NOT_HELD.join("; ")));
+        }
+        if let Some(socket) = socket {
+            // Until here a hang-up kills this process. From here on there is cleaning up to do.
+            let socket = sys::outlive_peer(socket).map_err(|error| {
+                Refusal(REFUSED, format!("watching the caller failed: {}", host::describe(&error)))
+            })?;
+            sandbox.cancel_on_hangup(socket);
         }
         let workspace = repo.map(|repo| repo.copy(caller, &policy, &mut prepared)).transpose()?;
         args.rehearse
@@ -265,7 +278,8 @@ impl Run {
             report.add_network(enforced, summary);
         }
         if let Some(workspace) = workspace {
-            self.conclude(workspace, &mut report);
+            let is_cancelled = || outcome.cancelled || socket.is_some_and(sys::has_hung_up);
+            self.conclude(workspace, &mut report, is_cancelled);
         }
         if for_a_person {
             self.notes.extend(
@@ -279,10 +293,19 @@ impl Run {
         Ok(report)
     }
 
-    fn conclude(&mut self, mut workspace: Workspace, report: &mut Report) {
+    fn conclude(
+        &mut self,
+        mut workspace: Workspace,
+        report: &mut Report,
+        is_cancelled: impl Fn() -> bool,
+    ) {
         let is_wanted = self.args.apply && report.exit_code == 0;
-        let done =
-            workspace.export().and_then(|()| if is_wanted { workspace.apply() } else { Ok(()) });
+        let mut done = workspace.export();
+        if is_wanted && is_cancelled() {
+            report.fail("the run was cancelled, so its changes were not applied".into());
+        } else if is_wanted {
+            done = done.and_then(|()| workspace.apply());
+        }
         done.unwrap_or_else(|error| report.fail(error.to_string()));
         let changes = report.workspace.insert(workspace.close());
         let is_known = self.args.patch.is_some() && report.exit_code == 0;

@@ -184,7 +184,9 @@ pub(super) fn kept(
     let own = [0, 1, 2, channel.socket.as_raw_fd(), ruleset.as_raw_fd()]
         .into_iter()
         .chain(pty.map(AsRawFd::as_raw_fd));
-    own.chain(streams.descriptors()).chain(plan.keep_fds.iter().copied()).collect()
+    own.chain(streams.descriptors())
+        .chain(plan.keep_fds.handovers.iter().map(|&(fd, _)| fd))
+        .collect()
 }
 
 /// The user keeps their own ids, and no other exists inside.

@@ -11,7 +11,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Usage};
-use crate::plan::Plan;
+use crate::plan::{Handover, Plan};
 use crate::sys;
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub(super) enum Message<'a> {
     Listeners,
     /// Comes with the master.
     Pty,
+    /// Comes with the supervisor's end and the command's end of a kept descriptor's relay.
+    Kept(RawFd, Handover),
     /// With the count of SIGCONTs passed on so far. If another is on its way, this is stale.
     Stopped(u64),
     /// Every process but init is dead.

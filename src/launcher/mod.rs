@@ -9,11 +9,13 @@ mod cgroup;
 mod command;
 mod cores;
 mod error;
+mod escapes;
 mod feed;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
 pub mod guest;
 mod init;
+mod kept;
 mod landlock;
 mod message;
 mod modes;
@@ -66,6 +68,8 @@ pub struct Outcome {
     pub usage: Usage,
     /// The user pressed Ctrl-C, and the command died of it.
     pub interrupted: bool,
+    /// The caller hung up, or sent SIGTERM or SIGHUP. The command may still have exited with 0.
+    pub cancelled: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -88,6 +92,8 @@ pub enum Ending {
 pub enum Stream {
     Stdout,
     Stderr,
+    /// A descriptor of `--keep-fd`.
+    Kept,
 }
 
 /// Of all the sandbox's processes.
@@ -188,6 +194,11 @@ impl Sandbox {
         move || channel.send(Message::KillAll)
     }
 
+    /// The run is cancelled when the far end of `socket` is closed or shut down.
+    pub fn cancel_on_hangup(&mut self, socket: OwnedFd) {
+        self.streams.caller = Some(socket);
+    }
+
     /// Enforces all of the Plan now, and leaves its command for `run` to name.
     pub fn stage(&mut self, plan: Plan) -> Result<(), Error> {
         let staged = Staged::new(plan);
@@ -203,7 +214,8 @@ impl Sandbox {
     fn commit(&mut self, plan: &Plan) -> Result<(), Error> {
         if let Some(Init(init)) = self.init {
             self.cores.bring_here(init);
-            let tasks = 1 + u64::from(plan.alone.is_some());
+            let has_deputy = plan.alone.is_some() || plan.keep_fds.metadata_filter.is_some();
+            let tasks = 1 + u64::from(has_deputy);
             self.cgroup = plan
                 .cgroup
                 .as_ref()

@@ -148,7 +148,11 @@ impl Report {
     }
 
     pub fn of(run: &Outcome, prepared: &Prepared, duration: Duration) -> Self {
-        let name = |stream| if stream == Stream::Stdout { "stdout" } else { "stderr" };
+        let name = |stream| match stream {
+            Stream::Stdout => "stdout",
+            Stream::Stderr => "stderr",
+            Stream::Kept => "a kept descriptor",
+        };
         let (mut signal, mut at, mut error) = (None, None, None);
         let (outcome, exit_code) = match run.ending {
             Ending::Finished(status) => {

@@ -14,14 +14,15 @@ use crate::plan::{Kind, Mask};
 use crate::policy::Policy;
 
 /// A directory with more entries gets none, as each adds to the launch.
-pub const MAX_ENTRIES: usize = 512;
+const MAX_ENTRIES: usize = 512;
 
 /// Their names are no secret, so these can be listed, and the list is complete.
 const LISTABLE: [&str; 4] = ["/usr", "/usr/etc", "/usr/local", "/usr/local/etc"];
 
-/// Programs probe many paths in these, and expect ENOENT for what they cannot have.
-const SYSTEM: [&str; 11] =
-    ["/dev", "/etc", "/gnu", "/nix", "/opt", "/proc", "/run", "/snap", "/sys", "/usr", "/var"];
+/// Programs probe many paths beneath these, and expect ENOENT for what they cannot have.
+const SYSTEM_TREES: [&str; 8] = ["/dev", "/etc", "/gnu", "/nix", "/proc", "/run", "/snap", "/sys"];
+/// The same holds for the entries of these, but users keep their own trees further down.
+const SYSTEM_DIRECTORIES: [&str; 5] = ["/opt", "/tmp", "/usr", "/var", "/var/tmp"];
 
 /// What a directory that the sandbox makes at `path` is.
 pub(super) fn kind_of(path: &Path) -> Kind {
@@ -77,12 +78,9 @@ fn is_parent(path: &Path, tree: &Tree) -> bool {
         && !path.ancestors().any(is_blocked)
 }
 
-/// Users keep their own trees in `/opt`, `/usr` and `/var`, but not directly in the others.
 fn is_system(path: &Path) -> bool {
-    SYSTEM.iter().any(|system| match *system {
-        "/opt" | "/usr" | "/var" => path == Path::new(system),
-        _ => path.starts_with(system),
-    })
+    SYSTEM_TREES.iter().any(|tree| path.starts_with(tree))
+        || SYSTEM_DIRECTORIES.iter().any(|directory| path == Path::new(directory))
 }
 
 /// The launcher uses hidden names in the root.

@@ -11,14 +11,14 @@ use tokio::time::{sleep, timeout};
 use super::admission::admit;
 use super::channel::{self, Answer, Job, Report, Secret};
 use super::pool::Kind;
-use super::process::Process;
+use super::process::{Canceller, Process};
 use super::{
     AuditEvent, Call, Check, CliDelta, CliResult, Code, Count, Error, Event, Runner, Warning,
     sandbox,
 };
 
 /// How long a worker has to kill its sandbox and save a login, before it is killed itself.
-const GRACE: Duration = Duration::from_secs(4);
+pub(super) const GRACE: Duration = Duration::from_secs(4);
 
 /// The same for an agent's, which then makes the patch.
 const SAVING: Duration = Duration::from_secs(600);
@@ -32,6 +32,7 @@ pub(super) struct Driver {
     started: Instant,
     audit: AuditEvent,
     audited: bool,
+    pub canceller: Arc<Canceller>,
 }
 
 impl Driver {
@@ -46,7 +47,14 @@ impl Driver {
             sandbox: runner.config.sandbox,
             ..AuditEvent::default()
         };
-        Self { runner, events, started: Instant::now(), audit, audited: false }
+        Self {
+            runner,
+            events,
+            started: Instant::now(),
+            audit,
+            audited: false,
+            canceller: Arc::default(),
+        }
     }
 
     pub async fn drive(mut self, call: Call, deltas: bool, mut cancelled: oneshot::Receiver<()>) {
@@ -129,6 +137,7 @@ impl Driver {
         job: &Job,
         cancelled: &mut oneshot::Receiver<()>,
     ) -> Result<Answer, Error> {
+        let _watched = self.canceller.watch(&channel)?;
         let socket =
             UnixStream::from_std(channel).map_err(|error| sandbox::cannot_start(&error))?;
         let (reports, mut orders) = socket.into_split();

@@ -114,11 +114,10 @@ impl Runner {
     pub fn start(&self, call: Call, deltas: bool) -> CliStream {
         let ((sender, events), (cancel, cancelled)) =
             (mpsc::unbounded_channel(), oneshot::channel());
-        tokio::spawn(
-            driver::Driver::new(self.clone(), call.adapter.name(), sender)
-                .drive(call, deltas, cancelled),
-        );
-        CliStream { events: Some(events), cancel: Some(cancel) }
+        let driver = driver::Driver::new(self.clone(), call.adapter.name(), sender);
+        let canceller = Arc::clone(&driver.canceller);
+        tokio::spawn(driver.drive(call, deltas, cancelled));
+        CliStream { events: Some(events), cancel: Some(cancel), canceller }
     }
 }
 
@@ -133,12 +132,20 @@ pub fn stream(call: impl Into<Call>, config: RunnerConfig) -> Result<CliStream, 
 }
 
 /// Deltas, and then a result or an error. The deltas are provisional: an error voids them.
-/// Dropping the stream kills the sandbox.
+/// Dropping the stream kills the sandbox, and blocks until it is dead and the git guards have run.
 #[derive(Debug)]
 pub struct CliStream {
     /// `None` after the last item. `max_stdout_bytes` bounds what waits here.
     events: Option<mpsc::UnboundedReceiver<Result<Event, Error>>>,
     cancel: Option<oneshot::Sender<()>>,
+    canceller: Arc<process::Canceller>,
+}
+
+impl Drop for CliStream {
+    fn drop(&mut self) {
+        self.cancel();
+        self.canceller.cancel();
+    }
 }
 
 impl CliStream {

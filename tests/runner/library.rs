@@ -85,6 +85,7 @@ fn dropping_a_call_a_stream_or_the_runtime_kills_the_sandbox_and_is_audited() {
                 matches!(stream.next().await, Some(Ok(Event::Delta(_)))) && bed.w.survivors() == 1
             );
             drop(stream);
+            assert_eq!(bed.w.survivors(), 0);
             until(|| events.lock().unwrap().len() == 1).await;
             tokio::select! {
                 _ = runner.run(call.clone()) => panic!("the reply is held"),

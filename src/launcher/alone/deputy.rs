@@ -37,8 +37,11 @@ const OWN_NAMES: [(&str, &str); 6] = [
     ("/dev/stderr", "fd/2"),
 ];
 
+/// Whether the command may change this open file, which has this path.
+type IsWritable = Box<dyn Fn(&OwnedFd, &Path) -> bool + Send>;
+
 pub struct Deputy {
-    pub writable: Vec<PathBuf>,
+    pub is_writable: IsWritable,
     /// Each address that the command may connect to, and where the other end is to go.
     pub entrances: Vec<(SocketAddrV4, UnixStream)>,
     /// The command's limit, which does not bind us.
@@ -154,11 +157,7 @@ impl Deputy {
         asked.is_open()?;
         let name = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
         let real = fs::read_link(&name).errno()?;
-        self.writable
-            .iter()
-            .any(|grant| real.starts_with(grant))
-            .then_some(Opened { _file: file, name })
-            .ok_or(Errno::EROFS)
+        (self.is_writable)(&file, &real).then_some(Opened { _file: file, name }).ok_or(Errno::EROFS)
     }
 
     /// Puts a socket that is connected to the supervisor in the place of the caller's.

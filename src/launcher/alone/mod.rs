@@ -1,7 +1,7 @@
 //! Init for `--isolation landlock`. It has no namespace: it is an ordinary process that adopts the
 //! command's orphans, and answers the calls that the second filter holds.
 
-mod deputy;
+pub(super) mod deputy;
 pub mod family;
 
 use std::fs::{self, DirBuilder};
@@ -103,7 +103,10 @@ pub(super) fn commit(
 
     // Before the command, which could use up the processes of its cgroup.
     let entrances = plan.listen.iter().copied().zip(entrances).collect();
-    let deputy = Deputy { writable, entrances, file_bytes: plan.limits.file_bytes };
+    let is_writable = Box::new(move |_: &OwnedFd, path: &Path| {
+        writable.iter().any(|grant| path.starts_with(grant))
+    });
+    let deputy = Deputy { is_writable, entrances, file_bytes: plan.limits.file_bytes };
     let (hand_over, handed) = std::sync::mpsc::channel();
     let serve = move || handed.recv().map(|[listener, _own]: [OwnedFd; 2]| deputy.serve(&listener));
     std::thread::Builder::new().spawn(serve).during(Layer::Process, "starting a thread")?;
