@@ -8,6 +8,7 @@
 pub mod backend;
 pub mod binary;
 pub mod cli;
+mod confined_git;
 mod container;
 pub mod doctor;
 pub mod egress;

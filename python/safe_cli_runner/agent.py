@@ -26,11 +26,13 @@ class Agent:
     allow_hosts: Sequence[str] = ()
     """Hosts that its commands may reach."""
     deny: Sequence[StrPath] = ()
-    """Paths to mask. They never enter the patch."""
+    """Paths to mask, or patterns as in `.gitignore`. What is masked never enters the patch."""
     web_tools: bool = False
     """Let through the tools that the vendor runs, such as its web search."""
     user_instructions: bool = False
     """Bring in your own instructions for the CLI, such as `~/.claude/CLAUDE.md`."""
+    read: Sequence[StrPath] = ()
+    """Paths to show, read-only. This grants what is hidden as a possible secret."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ class Work:
     failed_tool_calls: int
     verify_exit_code: int | None
     verify_log: str | None
+    hidden: tuple[str, ...]
+    """Files and directories that may hold secrets, and were masked. `Agent.read` grants one."""
+    redacted: tuple[str, ...]
+    """Git's own files that the agent got without their credentials."""
 
 
 @dataclass(frozen=True)
@@ -103,4 +109,6 @@ def _work(fields: dict[str, Any] | None) -> Work | None:
         return None
     file = fields.pop("patch_artifact")
     patch = file and Patch(file["path"], file["sha256"], file["bytes"])
-    return Work(patch=patch, changed_files=tuple(fields.pop("changed_files")), **fields)
+    for name in ("changed_files", "hidden", "redacted"):
+        fields[name] = tuple(fields[name])
+    return Work(patch=patch, **fields)

@@ -170,3 +170,14 @@ async def test_an_agent_streams_its_steps_and_its_work_comes_with_an_error_too(t
     assert caught.value.work.patch.sha256 == work.patch.sha256 and not list(tmp_path.iterdir())
     await scr.run("Go.", agent=scr.Agent(tmp_path, apply=True), config=configured())
     assert (tmp_path / "made.txt").read_text() == "new\n"
+
+
+async def test_an_agents_secrets_are_hidden_unless_granted_by_name(tmp_path):
+    (tmp_path / ".env").write_text("canary\n")
+    vendor("shell", "cp .env copy")
+    result = await scr.run("Go.", agent=scr.Agent(tmp_path), config=configured())
+    assert (result.work.hidden, result.work.changed_files) == ((".env",), ())
+    assert [warning.code for warning in result.warnings] == ["secrets_hidden"]
+    agent = scr.Agent(tmp_path, read=[tmp_path / ".env"])
+    result = await scr.run("Go.", agent=agent, config=configured())
+    assert (result.work.hidden, result.work.changed_files) == ((), ("copy",))

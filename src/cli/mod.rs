@@ -19,6 +19,7 @@ use clap::Parser;
 
 use self::args::{Cli, Command, Exec};
 use crate::backend::request;
+use crate::confined_git;
 use crate::container;
 use crate::headless::Format;
 use crate::launcher::{Sandbox, guest};
@@ -49,6 +50,9 @@ pub fn main() -> u8 {
         Some(worker::TRIAL) => return worker::trial(words.next().unwrap_or_default()),
         Some(container::GUEST) => {
             return guest::run(words.next().unwrap_or_default().as_ref()).is_err().into();
+        }
+        Some(confined_git::SUBCOMMAND) => {
+            return confined_git::main(&words.next().unwrap_or_default());
         }
         Some(verify::PROBE) => return verify::probe(),
         _ => {}

@@ -28,7 +28,9 @@ pub struct Agent {
     pub max_tokens: Option<u64>,
     /// Hosts that its commands may reach, as `exec --allow-host` takes them.
     pub allow_hosts: Vec<String>,
-    /// Paths to mask. They never enter the patch.
+    /// Paths to show, read-only. This grants a file or directory that is hidden as a possible secret.
+    pub read: Vec<PathBuf>,
+    /// Paths to mask, or patterns as `exec --deny` takes them. What is masked never enters the patch.
     pub deny: Vec<PathBuf>,
     /// Let through the tools that the vendor runs, such as its web search.
     pub web_tools: bool,
@@ -50,6 +52,7 @@ impl Agent {
             max_requests: Self::REQUESTS,
             max_tokens: None,
             allow_hosts: Vec::new(),
+            read: Vec::new(),
             deny: Vec::new(),
             web_tools: false,
             user_instructions: false,

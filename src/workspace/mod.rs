@@ -8,6 +8,7 @@ mod changes;
 mod copy;
 mod ledger;
 mod repo;
+mod secrets;
 mod view;
 
 pub use repo::Repo;
@@ -28,13 +29,16 @@ use sha2::{Digest, Sha256};
 use self::changes::Change;
 use self::copy::Manifest;
 use self::ledger::Ledger;
+use crate::confined_git;
 use crate::host::{self, Caller};
 use crate::host::{Destination, tree};
-use crate::policy::Policy;
 use crate::resolve::{GitDirectories, Prepared};
+use crate::text::quoted;
 
 /// In a workspace that a command may have worked in. Any other is removed once nobody holds it.
 const USED: &str = "used";
+/// How many paths a message lists. The result has them all.
+const MAX_NAMED: usize = 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -43,6 +47,12 @@ pub struct Error(String);
 impl From<tree::Failure> for Error {
     fn from((path, error): tree::Failure) -> Self {
         at(&path)(error)
+    }
+}
+
+impl From<confined_git::Error> for Error {
+    fn from(error: confined_git::Error) -> Self {
+        Self(error.to_string())
     }
 }
 
@@ -62,6 +72,10 @@ pub struct Changes {
     pub applied: bool,
     /// The command's own tree, which is kept only if no patch could be made of it.
     pub kept_tree: Option<String>,
+    /// Files and directories that may hold secrets, and were masked. A grant by name shows one.
+    pub hidden: Vec<String>,
+    /// Git's own files that the command got without their credentials. A grant by name shows one whole.
+    pub redacted: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -77,6 +91,26 @@ pub struct Patch {
 }
 
 impl Changes {
+    /// For a person, if secrets were kept from the command.
+    pub fn secrets_note(&self) -> Option<String> {
+        let list = |paths: &[String]| {
+            let mut names: Vec<_> =
+                paths.iter().take(MAX_NAMED).map(|path| quoted(path.as_ref())).collect();
+            if paths.len() > MAX_NAMED {
+                names.push(format!("and {} more", paths.len() - MAX_NAMED));
+            }
+            names.join(", ")
+        };
+        let mut parts = Vec::new();
+        if !self.hidden.is_empty() {
+            parts.push(format!("hidden as possible secrets: {}", list(&self.hidden)));
+        }
+        if !self.redacted.is_empty() {
+            parts.push(format!("shown without possible credentials: {}", list(&self.redacted)));
+        }
+        (!parts.is_empty()).then(|| format!("{}; --read PATH grants one", parts.join("; ")))
+    }
+
     /// For a person, if there is work that has not reached the repository.
     pub fn whereabouts(&self) -> Option<String> {
         let patch = self.patch_artifact.as_ref().filter(|patch| !patch.is_empty && !self.applied);
@@ -100,14 +134,9 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    fn create(
-        caller: &Caller,
-        policy: &Policy,
-        repo: Repo,
-        prepared: &mut Prepared,
-    ) -> Result<Self, Error> {
+    fn create(caller: &Caller, repo: Repo, prepared: &mut Prepared) -> Result<Self, Error> {
         let (place, held) = make_place(&caller.cache_directory().join("workspaces"))?;
-        let created = Self::fill(caller, policy, repo, prepared, place.clone(), held);
+        let created = Self::fill(caller, repo, prepared, place.clone(), held);
         created.map_err(|error| {
             tree::remove(&place);
             Error(format!("making the workspace failed: {error}"))
@@ -116,7 +145,6 @@ impl Workspace {
 
     fn fill(
         caller: &Caller,
-        policy: &Policy,
         repo: Repo,
         prepared: &mut Prepared,
         place: PathBuf,
@@ -125,29 +153,36 @@ impl Workspace {
         let root = &*repo.root;
         let git = GitDirectories::at(caller, root);
         let view = View::new(root, git.as_ref(), prepared, &place)?;
-        let denied = policy.deny.iter().filter_map(|rule| caller.resolve(&rule.value.path).ok());
-        let mut kept_out: HashSet<_> = denied.map(|found| found.path).collect();
-        if root.ancestors().any(|above| kept_out.contains(above)) {
+        if !prepared.tree.writable(root) {
             return Err(Error("the policy denies the repository".into()));
         }
-        let copies = view.0.iter().map(|[original, copy]| copy::tree(original, copy, &kept_out));
+        let masked = view.masked(prepared);
+        let copies = view.0.iter().map(|[original, copy]| copy::tree(original, copy, &masked));
         let manifest = copies.collect::<Result<Vec<_>, _>>()?.swap_remove(0);
-        kept_out.extend(view.protected(prepared));
+        let redacted = repo.secrets.redact(caller, &repo.git, &view)?;
+        let name =
+            |path: &PathBuf| path.strip_prefix(root).unwrap_or(path).to_string_lossy().into();
+        let hidden = repo.secrets.hidden.iter().filter(|path| masked.contains(*path));
+        let summary = Changes {
+            hidden: hidden.map(name).collect(),
+            redacted: redacted.iter().map(name).collect(),
+            ..Changes::default()
+        };
 
-        let copied = git.as_ref().and_then(|git| {
-            Some(GitDirectories {
-                own: view.copy_of(&git.own)?,
-                common: view.copy_of(&git.common)?,
-                excludes: None,
-                ..*git
-            })
-        });
-        let mut ledger = Ledger::open(
+        let mut kept_out = view.protected(prepared);
+        kept_out.extend(redacted);
+        // A denied path that does not exist has no mask, and the patch must not create it.
+        kept_out.extend(prepared.denies.all().map(|(_, found)| found.path.clone()));
+
+        let copied_git = git.as_ref().and_then(|git| view.copy_of(&git.own));
+        let ledger = Ledger::open(
+            caller,
+            repo.git,
             place.join("ledger"),
-            &view.0[0][1],
-            copied.as_ref().zip(git.as_ref()).map(Into::into),
+            &view.0[0],
+            git.as_ref().filter(|_| copied_git.is_some()),
+            copied_git.as_deref(),
         )?;
-        ledger.note_submodules(caller, root, Path::new(""));
         view.show(prepared)?;
         // A file system's clock ticks slowly, and an edit must not get the time of the copying.
         let (used, last) = (place.join(USED), manifest.values().map(|was| was.copy.changed).max());
@@ -158,7 +193,6 @@ impl Workspace {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        let (changes, summary) = Default::default();
         Ok(Self {
             place,
             _held: held,
@@ -167,7 +201,7 @@ impl Workspace {
             ledger,
             kept_out,
             wanted: repo.patch,
-            changes,
+            changes: Vec::new(),
             summary,
         })
     }

@@ -1,8 +1,11 @@
 //! The repository that a run is asked to work on.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::secrets::{self, Secrets};
 use super::{Error, Workspace, at};
+use crate::confined_git::Git;
 use crate::host::Caller;
 use crate::host::Destination;
 use crate::policy::{Origin, Place, Policy};
@@ -13,6 +16,8 @@ use crate::resolve::{self, Prepared, Request};
 pub struct Repo {
     pub(super) root: PathBuf,
     pub(super) patch: Option<Destination>,
+    pub(super) git: Git,
+    pub(super) secrets: Secrets,
 }
 
 impl Repo {
@@ -54,7 +59,20 @@ impl Repo {
             resolve::check_output(caller, policy, Origin::Flag("--patch"), &directory)
                 .map_err(|error| Error(error.to_string()))?;
         }
-        Ok(Self { root, patch })
+
+        let writes = policy.write.iter().filter_map(|rule| caller.existing(&rule.value.path));
+        let writes: Vec<_> = writes.map(|found| found.path).collect();
+        let git = Git::find(caller, |path| writes.iter().any(|grant| path.starts_with(grant)))?;
+        let mut secrets = Secrets::default();
+        // The planner refuses this grant of the home, which could take minutes to walk.
+        if policy.git.hide_secrets && !caller.is_home_or_above(&root) {
+            secrets = secrets::find(caller, &git, &root, &granted_by_name(caller, policy, &root))?;
+        }
+        for path in &secrets.hidden {
+            let place = Place { path: path.clone(), optional: true, relative: false };
+            policy.deny.push(resolve::HIDDEN_SECRET.rule(place));
+        }
+        Ok(Self { root, patch, git, secrets })
     }
 
     /// From outside the repository, the command starts at its top.
@@ -68,12 +86,15 @@ impl Repo {
     }
 
     /// Makes the copy, and points the Plan at it.
-    pub fn copy(
-        self,
-        caller: &Caller,
-        policy: &Policy,
-        prepared: &mut Prepared,
-    ) -> Result<Workspace, Error> {
-        Workspace::create(caller, policy, self, prepared)
+    pub fn copy(self, caller: &Caller, prepared: &mut Prepared) -> Result<Workspace, Error> {
+        Workspace::create(caller, self, prepared)
     }
+}
+
+/// A link in the repository may be an earlier command's, so a grant through one names nothing.
+fn granted_by_name(caller: &Caller, policy: &Policy, root: &Path) -> BTreeSet<PathBuf> {
+    let rules = policy.read.iter().chain(&policy.write);
+    let found = rules.filter_map(|rule| caller.existing(&rule.value.path));
+    let direct = found.filter(|found| !found.links.iter().any(|link| link.path.starts_with(root)));
+    direct.map(|found| found.path).collect()
 }

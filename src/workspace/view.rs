@@ -1,6 +1,7 @@
 //! Makes a Plan show the copy where the original is.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,12 @@ impl View {
         })
     }
 
+    /// What the Plan masks there, and so what is not copied.
+    pub(super) fn masked(&self, prepared: &Prepared) -> HashSet<PathBuf> {
+        let masks = prepared.plan.nodes.iter().filter(|node| matches!(node.kind, Kind::Mask(_)));
+        masks.map(|node| node.path.clone()).filter(|path| self.copy_of(path).is_some()).collect()
+    }
+
     /// What the Plan protects there, and so what no patch may change.
     pub(super) fn protected(&self, prepared: &Prepared) -> HashSet<PathBuf> {
         let is_open = |node: &&Node| matches!(node.kind, Kind::Host(host) if host.write);
@@ -67,6 +74,13 @@ impl View {
                 || self.0[1..].iter().any(|[common, _]| path.starts_with(common))
         };
         held.retain(|node| self.copy_of(&node.path).is_none() || !is_gits(&node.path));
+        // What is beneath a mask was not copied, and nor was what the host has made since.
+        let is_absent = |node: &Node| {
+            let found = self.copy_of(&node.path).map(|copy| copy.symlink_metadata());
+            matches!(found, Some(Err(error)) if error.kind() == ErrorKind::NotFound)
+        };
+        held.retain(|node| !is_absent(node));
+        nodes.retain(|node| !matches!(node.kind, Kind::Mask(_)) || !is_absent(node));
         nodes.retain(|Node { path, kind, create, .. }| {
             let is_guard = matches!(kind, Kind::Host(host) if !host.write) && !create;
             !(is_guard && self.copy_of(path).is_some() && (is_gits(path) || path.is_symlink()))

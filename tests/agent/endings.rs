@@ -73,7 +73,9 @@ fn verify_runs_in_the_sandbox_on_the_result_and_changes_no_patch() {
         kept(bed, &ran, "verify_failed");
         let log = bed.w.read(metadata(&ran)["work"]["verify_log"].as_str().unwrap());
         assert!(
-            log.starts_with("two\n") && log.contains("No such file") && !log.contains("API_KEY"),
+            log.starts_with("two\n")
+                && log.contains("Permission denied")
+                && !log.contains("API_KEY"),
             "{log}"
         );
         verify("grep two a.txt && echo three | tee a.txt > more").ok();

@@ -1,6 +1,7 @@
 //! Agent mode with the four real CLIs, driven by a scripted model. `scripts/programs` installs them.
 
 mod endings;
+mod secrets;
 #[path = "../runner/subject.rs"]
 mod subject;
 #[path = "../support/mod.rs"]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::subject::{Bed, KEYS};
-use crate::support::{Ran, Run, tools};
+use crate::support::{Ran, Run, net, tools};
 use crate::{script, with};
 
 const FIX: &str = "sed -i 's/a - b/a + b/' calc.py";
@@ -120,5 +120,33 @@ fn each_shortfall_has_its_own_outcome() {
         }
         bed.w.write("../overlay.json", r#"{"files": [{"path": "../x", "content": ""}]}"#);
         harness(bed, FIX, &["--cleanup"]).says(2, &["from the repository's top"]);
+    });
+}
+
+#[test]
+fn git_runs_nothing_that_the_source_or_the_users_config_names() {
+    with_task(|bed| {
+        let touch = format!("touch {}; cat", bed.w.name("../ran"));
+        bed.w.write("~/attributes", "* filter=x\n");
+        bed.w
+            .host(&format!(
+                "git config core.fsmonitor '{touch}'; git config --global filter.x.smudge '{touch}'
+            git config --global core.attributesFile ~/attributes"
+            ))
+            .ok();
+        assert_eq!(faults(&harness(bed, FIX, &[REGRESSION, "--out=../out"])), "");
+        assert!(!bed.w.exists("../ran"));
+        bed.w.host("git clone -q . ../control").ok();
+        assert!(bed.w.exists("../ran"));
+    });
+}
+
+#[test]
+fn without_a_source_git_reaches_the_repository_through_the_proxy() {
+    with_task(|bed| {
+        let proxy = net::http(3128, None, |exchange| exchange.reply("403 Forbidden", ""));
+        let mut command = bed.w.cli("smoke swebench --instance-file ../instance.json --out ../out");
+        command.env("HTTPS_PROXY", "http://127.0.0.1:3128").run().says(2, &["git fetch failed"]);
+        assert!(proxy.entries()[0].starts_with("CONNECT github.com:443"));
     });
 }

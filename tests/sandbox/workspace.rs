@@ -260,3 +260,88 @@ fn what_could_reach_the_original_or_mislead_is_refused() {
     w.exec("--repo .", &["/bin/true"]).env("PATH", "/absent").run().refused(&["needs it on PATH"]);
     assert_eq!(w.host("ls ~/.cache/safe-cli/workspaces").ok(), "");
 }
+
+#[test]
+fn our_git_runs_nothing_that_an_earlier_command_planted() {
+    let w = project();
+    let mark = w.name("../ran");
+    // The same programs would also forge the contents of the files.
+    let forge = format!("touch {mark}; echo forged; :");
+    w.host(&format!(
+        "set -e; git init -q inner; cd inner; echo '* filter=x' > .gitattributes; echo one > file; git add -A; git commit -qm One
+        cd ..; git add inner 2> /dev/null; cp inner/.gitattributes .; echo two > inner/file
+        for top in . inner; do git -C $top config core.fsmonitor '{forge}'; git -C $top config filter.x.clean '{forge}'; done
+        git config --global filter.x.clean '{forge}'"
+    ))
+    .ok();
+    w.script("venv/bin/git", &format!("#!/bin/sh\n{forge}\n"));
+    w.compile("tools/git", "", "int main() { return 3; }");
+    let path = format!("tools:{}:{}:/usr/bin", w.name("venv/bin"), w.name("tools"));
+    let edit = ["/bin/sh", "-c", "echo three > inner/file; echo three > dirty.txt"];
+    w.exec("--repo . --patch ../out.patch", &edit).env("PATH", path).run().ok();
+    assert!(!w.exists("../ran"));
+    assert_eq!(
+        w.host("grep '^[-+][a-z]' ../out.patch").ok(),
+        "-not committed\n+three\n-two\n+three"
+    );
+
+    w.host("git add -A").ok();
+    assert!(w.exists("../ran"));
+}
+
+#[test]
+fn our_git_reaches_nothing_but_its_own_directories() {
+    let w = project();
+    let (secret, planted) = (w.name("../outside/secret"), w.name("../outside/planted"));
+    // It says what it could do, and fails so that this is shown.
+    let source = format!(
+        r#"#include <stdio.h>
+        #include <unistd.h>
+        int main() {{
+            int child = fork();
+            if (child == 0) _exit(0);
+            fprintf(stderr, "read %d write %d fork %d", !!fopen("{secret}", "r"), !!fopen("{planted}", "w"), child > 0);
+            return 3;
+        }}"#
+    );
+    let git = w.compile("../bin/git", "", &source);
+    for without in ["", "git-namespaces"] {
+        let mut command = w.exec("--repo .", &["/bin/true"]);
+        command.env("PATH", w.name("../bin")).env("SAFE_CLI_TEST_WITHOUT", without);
+        command.run().refused(&["read 0 write 0 fork 0"]);
+    }
+    assert_eq!(w.command(git).run().err, "read 1 write 1 fork 1");
+}
+
+#[test]
+fn the_users_global_ignores_apply_also_from_a_conditional_include() {
+    let w = project();
+    w.write("~/.config/git/ignore", "*.usual\n");
+    w.write("~/ignores", "*.work\n");
+    w.write("~/work.config", "[core]\nexcludesFile = ~/ignores\n");
+    let changed = |condition: &str| {
+        w.write("~/.gitconfig", format!("[includeIf \"{condition}\"]\npath = work.config\n"));
+        w.sh("--repo . --report ../report.json", "touch a.usual a.work").ok();
+        w.json("../report.json")["workspace"]["changed_files"].to_string()
+    };
+    assert_eq!(changed("gitdir:other/"), r#"["a.work"]"#);
+    assert_eq!(changed("gitdir/i:PROJ*/"), r#"["a.usual"]"#);
+}
+
+#[test]
+fn our_git_makes_the_same_patch_with_landlock_alone() {
+    let w = project();
+    w.write("hidden.log", SECRET);
+    let patch = |without: &str, abi: &str| {
+        let flags = "--policy agent --repo . --deny untracked.txt --patch ../out.patch";
+        let mut command =
+            w.exec(flags, &["bash", "-c", EDITS.split("; touch untracked").next().unwrap()]);
+        command.env("SAFE_CLI_TEST_WITHOUT", without).env("SAFE_CLI_TEST_LANDLOCK_ABI", abi);
+        command.run().says(0, &["hidden.log"]);
+        w.host("rm -r ~/.cache; cat ../out.patch").ok()
+    };
+    let usual = patch("", "");
+    assert!(usual.contains("rename from src/a.txt"), "{usual}");
+    assert_eq!(patch("git-namespaces", ""), usual);
+    assert_eq!(patch("git-namespaces", "2"), usual);
+}

@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args};
 
 use crate::runner::Agent;
 
-const OTHERS: [&str; 11] = [
+const OTHERS: [&str; 12] = [
     "repo",
     "patch",
     "apply",
@@ -15,6 +15,7 @@ const OTHERS: [&str; 11] = [
     "max_requests",
     "max_tokens",
     "allow_host",
+    "read",
     "deny",
     "web_tools",
     "user_instructions",
@@ -50,8 +51,11 @@ pub struct Flags {
     /// Let its commands reach this host, or *.SUFFIX
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Agent")]
     allow_host: Vec<String>,
-    /// Mask a path, and keep it out of the patch
+    /// Show a path, read-only, such as an ignored file that is hidden as a possible secret
     #[arg(long, value_name = "PATH", help_heading = "Agent")]
+    read: Vec<PathBuf>,
+    /// Mask a path, and keep it out of the patch; a quoted pattern works as in .gitignore
+    #[arg(long, value_name = "PATH|PATTERN", help_heading = "Agent")]
     deny: Vec<PathBuf>,
     /// Let through the tools that the vendor runs, such as its web search
     #[arg(long, help_heading = "Agent")]
@@ -72,6 +76,7 @@ impl Flags {
             max_requests: self.max_requests,
             max_tokens: self.max_tokens,
             allow_hosts: self.allow_host,
+            read: self.read,
             deny: self.deny,
             web_tools: self.web_tools,
             user_instructions: self.user_instructions,

@@ -2,18 +2,24 @@
 
 mod config;
 mod error;
+mod excludes;
 mod guard;
 mod history;
 mod index;
+mod objects;
 mod protect;
+mod redact;
 mod repository;
 mod settings;
 
 pub use error::Error;
+pub use excludes::excludes;
 pub use guard::{Blocked, Guards};
-pub use history::HistoryError;
 pub(super) use history::check_history;
+pub use history::{HIDDEN_SECRET, HistoryError};
+pub use objects::object_stores;
 pub(super) use protect::protect;
+pub use redact::{redact_config, redact_urls};
 pub use repository::GitDirectories;
 pub(super) use repository::find;
 pub(super) use settings::carry_settings;

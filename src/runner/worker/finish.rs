@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::verify::Verifier;
 use crate::runner::channel::Answer;
-use crate::runner::{Agent, Code, Error, Work};
+use crate::runner::{Agent, Code, Error, Warning, Work};
 use crate::workspace::{self, Workspace};
 
 /// However the call ended, its work is saved.
@@ -43,9 +43,14 @@ pub fn finish(
     };
     work.changes = workspace.close();
     match outcome {
-        Ok(answer) => Ok(Answer { work: Some(work.into()), ..answer }),
+        Ok(mut answer) => {
+            let warning = |note: String| Warning::new("secrets_hidden", "workspace", "info", &note);
+            answer.warnings.extend(work.changes.secrets_note().map(warning));
+            Ok(Answer { work: Some(work.into()), ..answer })
+        }
         Err(error) => {
-            let error = work.changes.whereabouts().into_iter().fold(error, Error::and);
+            let notes = [work.changes.secrets_note(), work.changes.whereabouts()];
+            let error = notes.into_iter().flatten().fold(error, Error::and);
             Err(Error { work: Some(work.into()), ..error })
         }
     }

@@ -12,7 +12,7 @@ use super::tier::{Launch, Tier, WORK};
 use super::waiting::Blanks;
 use crate::host::{self, Caller};
 use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
-use crate::resolve::Request;
+use crate::resolve::{PRIVATE_HOME, Request};
 use crate::runner::adapters::recipe::{Mode, Values, under_home};
 use crate::runner::channel::{Job, Secret};
 use crate::runner::facts::Fact;
@@ -58,8 +58,7 @@ pub fn make(
     }
     let access = Access::arrange(caller, job, &choice, tier, &mut policy, deadline, facts)?;
 
-    let own_home = || caller.resolve(&caller.home).map_or(caller.home.clone(), |home| home.path);
-    let home = if repo.is_some() { own_home() } else { tier.home() };
+    let home = tier.home();
     let values = Values {
         model: choice.model,
         provider: choice.provider,
@@ -119,7 +118,7 @@ pub fn make(
         tier.plan(caller, &policy, request, Some(&cli), job.container_engine.as_deref())?;
     let workspace = repo
         .zip(launch.prepared())
-        .map(|(repo, prepared)| repo.copy(caller, &policy, prepared))
+        .map(|(repo, prepared)| repo.copy(caller, prepared))
         .transpose()?;
     launch.listen_for(access.on_denial, own_login);
 
@@ -162,6 +161,12 @@ pub fn compose(caller: &Caller, job: &Job) -> Result<(Policy, Option<Repo>), Err
     if let Some(rule) = policy.network.broker.values().next() {
         return Err(rule.origin.error("that broker would pass any request, tools and all; a call brings its own, so remove it").into());
     }
+    if let Some(rule) = &policy.home {
+        return Err(rule
+            .origin
+            .error("a call has an empty home of its own; remove this one")
+            .into());
+    }
     for (name, address) in &job.resolve {
         policy.network.pin_address(name, Origin::Flag("--resolve").rule(address.to_string()))?;
     }
@@ -175,7 +180,19 @@ pub fn compose(caller: &Caller, job: &Job) -> Result<(Policy, Option<Repo>), Err
     for host in &agent.allow_hosts {
         policy.network.allow_host(Origin::Flag("--allow-host").rule(host.clone()))?;
     }
-    policy.deny.extend(agent.deny.iter().map(|path| Origin::Flag("--deny").rule(place(path))));
+    for path in &agent.read {
+        let place = Place { relative: path.is_relative(), ..place(path) };
+        policy.read.push(Origin::Flag("--read").rule(place));
+    }
+    // An adapter's own policy need not extend `agent`.
+    policy.git.hide_secrets = true;
+    for text in &agent.deny {
+        policy.add_deny(caller, Origin::Flag("--deny").rule(text.clone()))?;
+    }
+    // The CLI's settings go there, even if a policy grants the host's home.
+    policy.private.push(Origin::Flag("the agent's home").rule(place(&PRIVATE_HOME.into())));
+    // The CLIs run commands with the user's shell, which need not be installed with the system.
+    policy.programs.extend(host::variable("SHELL").map(|shell| Origin::Flag("SHELL").rule(shell)));
     policy.files.extend(job.source.config.clone());
     // The worker's streams are not the caller's.
     if agent.patch.as_ref().is_some_and(|path| {

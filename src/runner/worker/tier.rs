@@ -17,14 +17,13 @@ use crate::host::Caller;
 use crate::launcher::{self, Ending, Layer, Sandbox};
 
 use crate::policy::Policy;
-use crate::resolve::{self, Prepared, Request};
+use crate::resolve::{self, PRIVATE_HOME, Prepared, Request};
 use crate::runner::channel::Job;
 use crate::runner::program::Cli;
 use crate::runner::{Code, Error};
 use crate::{doctor, host};
 
-/// As the policy `model-call` has them.
-const HOME: &str = "/.safe-cli/home";
+/// As the policy `model-call` has it.
 pub const WORK: &str = "/.safe-cli/work";
 
 pub enum Tier {
@@ -66,7 +65,7 @@ impl Tier {
     }
 
     pub fn home(&self) -> PathBuf {
-        if let Self::Flags(own) = self { own.directory("home") } else { HOME.into() }
+        if let Self::Flags(own) = self { own.directory("home") } else { PRIVATE_HOME.into() }
     }
 
     pub fn temporary(&self) -> PathBuf {
@@ -122,6 +121,16 @@ impl Tier {
                 .then(|| Engine::find(caller, engine))
                 .transpose()?;
             let mut prepared = resolve::prepare(caller, policy, request).map_err(refused)?;
+            // The engine runs on the host, and `PATH` can lead into the repository.
+            if let Some(found) =
+                engine.as_ref().and_then(|engine| caller.existing(engine.program()))
+                && let Some(path) = found.places().find(|place| prepared.tree.writable(place))
+            {
+                return Err(Code::SandboxRequired.because(format!(
+                    "a command could have written the container engine {}; name another with --container-engine",
+                    path.display()
+                )));
+            }
             return Ok(Launch {
                 egress: prepared.egress.take(),
                 start: Start::Plan(prepared.into(), engine),
@@ -156,8 +165,11 @@ impl Tier {
                 serve(passed)
             };
             let outcome = sandbox.run(plan, None, &mut server);
-            // Under a write grant of the user's policy.
-            guards.check();
+            // The user's policy can grant a repository other than the workspace for writing.
+            let blocked: Vec<_> = guards.check().into_iter().map(|one| one.message).collect();
+            if !blocked.is_empty() {
+                return Err(Code::GitGuard.because(blocked.join("; ")));
+            }
             status_of(outcome?.ending)
         };
         let status = match (self, start) {
@@ -206,7 +218,7 @@ impl Launch {
             egress.on_denial = denials;
         }
         if let Some(prepared) = self.prepared() {
-            prepared.plan.shared = home.then(|| HOME.into());
+            prepared.plan.shared = home.then(|| PRIVATE_HOME.into());
         }
     }
 

@@ -7,7 +7,7 @@ mod steps;
 pub use input::Flags;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
@@ -16,6 +16,8 @@ use sha2::{Digest, Sha256};
 use self::input::{Instance, Overlay, is_trivial};
 use self::report::{Artifacts, Gate, Gates, Report, without_nulls};
 use self::steps::{Steps, describe};
+use crate::confined_git::Git;
+use crate::host::Caller;
 
 /// Returns the report, and whether the run passed.
 pub fn run(flags: &Flags) -> Result<(String, bool), String> {
@@ -26,8 +28,12 @@ pub fn run(flags: &Flags) -> Result<(String, bool), String> {
     let started: String =
         humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
     let run_id = format!("swebench-{started}-{}", std::process::id());
+    let (caller, source) = (Caller::current(), flags.source_repo.as_deref());
+    let source = source.and_then(|source| caller.existing(source));
+    let is_in_source = |path: &Path| source.iter().any(|source| path.starts_with(&source.path));
+    let git = Git::find(&caller, is_in_source).map_err(|error| error.to_string())?;
     let steps =
-        Steps { flags, out: make_directory(flags.out.clone().unwrap_or((&run_id).into()))? };
+        Steps { flags, git, out: make_directory(flags.out.clone().unwrap_or((&run_id).into()))? };
 
     let report = judge(&steps, &instance, &overlay, run_id).and_then(|report| {
         let text = serde_json::to_string_pretty(&report).map_err(|error| error.to_string())? + "\n";
@@ -206,9 +212,7 @@ fn check_patch(steps: &Steps, patch: &[u8], gates: &mut Gates) {
         ),
     );
 
-    let applies = (!patch.is_empty()).then(|| {
-        steps.git("repo", &[&"apply", &"--check", &"--whitespace=nowarn", &"../model.patch"])
-    });
+    let applies = (!patch.is_empty()).then(|| steps.apply("repo", &[&"--check"]));
     let is_tidy = applies.clone().and_then(Result::ok).map(|()| {
         steps
             .patched("patched")

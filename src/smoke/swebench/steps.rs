@@ -1,17 +1,23 @@
-//! The programs that the harness runs. Git never works in a tree that a command has run in.
+//! The programs that the harness runs. Git runs confined, and never in a tree that a command has had.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
 use super::input::{Flags, Instance, Overlay};
-use crate::host;
+use crate::confined_git::{self, Git};
+use crate::host::{self, Caller};
+use crate::resolve::{self, GitDirectories};
+
+/// The source may have another owner. Git's check of that guards against what the sandbox contains.
+const UPLOAD_PACK: &str = "--upload-pack=git -c 'safe.directory=*' upload-pack";
 
 pub struct Steps<'a> {
     pub flags: &'a Flags,
+    pub git: Git,
     pub out: PathBuf,
 }
 
@@ -19,45 +25,73 @@ pub fn describe(error: std::io::Error) -> String {
     host::describe(&error)
 }
 
+fn run(git: &confined_git::Command, input: &[u8]) -> Result<(), String> {
+    git.run(input).map(drop).map_err(|error| error.to_string())
+}
+
+/// All that git reads to fetch from `source`, which is a work tree or a bare repository.
+fn repository_directories(source: &Path) -> Vec<PathBuf> {
+    let caller = Caller::current();
+    let git = GitDirectories::at(&caller, source);
+    let common = git.map_or(source.into(), |git| git.common);
+    [resolve::object_stores(&caller, &common), vec![source.into(), common]].concat()
+}
+
 impl Steps<'_> {
+    /// A git that works in `directory`, which is made if need be, and can write nothing else.
+    fn git_command(
+        &self,
+        directory: &str,
+        args: &[&dyn AsRef<OsStr>],
+    ) -> Result<confined_git::Command, String> {
+        let directory = self.out.join(directory);
+        fs::create_dir_all(&directory)
+            .map_err(|error| format!("cannot make {}: {}", directory.display(), describe(error)))?;
+        let mut git = self.git.command(args);
+        git.write(&directory).current_dir(&directory);
+        for role in ["AUTHOR", "COMMITTER"] {
+            git.env(&format!("GIT_{role}_NAME"), "safe-cli");
+            git.env(&format!("GIT_{role}_EMAIL"), "safe-cli@localhost");
+        }
+        Ok(git)
+    }
+
     pub fn git(&self, directory: &str, args: &[&dyn AsRef<OsStr>]) -> Result<(), String> {
-        let mut git = Command::new("git");
-        git.args([
-            "-c",
-            "core.hooksPath=/dev/null",
-            "-c",
-            "commit.gpgSign=false",
-            "-c",
-            "core.autocrlf=false",
-        ]);
-        git.args(["-c", "user.name=safe-cli", "-c", "user.email=safe-cli@localhost"]).args(args);
-        for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
-            git.env_remove(name);
-        }
-        let ended = git.current_dir(self.out.join(directory)).stdin(Stdio::null()).output();
-        let ended = ended.map_err(|error| format!("starting git failed: {}", describe(error)))?;
-        let said = || {
-            String::from_utf8_lossy(&[ended.stderr, ended.stdout].concat())
-                .trim()
-                .chars()
-                .take(1000)
-                .collect::<String>()
-        };
-        if ended.status.success() {
-            Ok(())
-        } else {
-            Err(format!("git {} failed: {}", args[0].as_ref().display(), said()))
-        }
+        run(&self.git_command(directory, args)?, b"")
+    }
+
+    /// Runs `git apply` with these flags on the agent's patch.
+    pub fn apply(&self, directory: &str, flags: &[&dyn AsRef<OsStr>]) -> Result<(), String> {
+        let patch = fs::read(self.out.join("model.patch")).map_err(describe)?;
+        let args = [&[&"apply" as &dyn AsRef<OsStr>, &"--whitespace=nowarn"], flags].concat();
+        run(&self.git_command(directory, &args)?, &patch)
     }
 
     /// Only the base commit is fetched, so the history holds no later fix.
     pub fn prepare(&self, instance: &Instance, overlay: &Overlay) -> Result<(), String> {
         let (source, commit) = self.flags.source(instance)?;
-        self.git("", &[&"init", &"--quiet", &"repo"])?;
-        self.git(
+        self.git("repo", &[&"init", &"--quiet"])?;
+        let mut fetch = self.git_command(
             "repo",
-            &[&"fetch", &"--quiet", &"--depth=1", &"--no-tags", &"--", &source, &commit],
+            &[
+                &"fetch",
+                &"--quiet",
+                &"--depth=1",
+                &"--no-tags",
+                &UPLOAD_PACK,
+                &"--",
+                &source,
+                &commit,
+            ],
         )?;
+        if self.flags.source_repo.is_some() {
+            for directory in repository_directories(source.as_ref()) {
+                fetch.read(directory);
+            }
+        } else {
+            fetch.allow_host("github.com");
+        }
+        run(fetch.allow_processes(), b"")?;
         self.git("repo", &[&"checkout", &"--quiet", &"-B", &"task", &"FETCH_HEAD"])?;
         for file in &overlay.files {
             file.write(&self.out.join("repo"))?;
@@ -121,8 +155,11 @@ impl Steps<'_> {
 
     /// A clean tree with the patch applied, and nothing else of the agent's.
     pub fn patched(&self, name: &str) -> Result<(), String> {
-        self.git("", &[&"clone", &"--quiet", &"--no-hardlinks", &"repo", &name])?;
-        self.git(name, &[&"apply", &"--whitespace=nowarn", &"../model.patch"])?;
+        let repo = self.out.join("repo");
+        let mut clone =
+            self.git_command(name, &[&"clone", &"--quiet", &"--no-hardlinks", &repo, &"."])?;
+        run(clone.read(&repo).allow_processes(), b"")?;
+        self.apply(name, &[])?;
         self.git(name, &[&"add", &"--all", &"--force"])
     }
 

@@ -1,0 +1,133 @@
+//! Keeps a repository's secrets from an agent, whose every read can reach a model's vendor.
+//!
+//! - What git tracks is the project, and is never hidden.
+//! - What git ignores is hidden, unless it is recognisably a dependency or build output.
+//! - Any other untracked file is hidden if its name or first bytes are those of a secret.
+//! - In a git directory, what git does not need is hidden. Git cannot work without its config and
+//!   logs, so the workspace gets those with the credentials taken out.
+
+mod names;
+mod scan;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+
+pub use self::scan::find;
+use super::{Error, View, at};
+use crate::confined_git::Git;
+use crate::host::{self, Caller, tree};
+use crate::resolve;
+
+/// All paths are the original's, and absolute.
+#[derive(Default)]
+pub struct Secrets {
+    /// The files and directories to mask.
+    pub hidden: BTreeSet<PathBuf>,
+    /// Git's config files.
+    configs: Vec<PathBuf>,
+    /// Git's other files that can quote a URL.
+    texts: Vec<PathBuf>,
+    /// The git directories that keep their reflogs in the binary reftable format.
+    reftables: Vec<PathBuf>,
+}
+
+impl Secrets {
+    /// Takes the credentials out of the copy's git files. Returns the originals of those that changed.
+    pub fn redact(&self, caller: &Caller, git: &Git, view: &View) -> Result<Vec<PathBuf>, Error> {
+        let mut redacted = Vec::new();
+        let configs = self.configs.iter().map(|path| (path, true));
+        for (path, is_config) in configs.chain(self.texts.iter().map(|path| (path, false))) {
+            let Some(copy) = view.copy_of(path) else { continue };
+            let redact = |text: &[u8]| {
+                if is_config {
+                    let directory = path.parent().unwrap_or(path);
+                    return resolve::redact_config(caller, directory, text, |file| {
+                        self.is_hidden(file)
+                    });
+                }
+                // A hook can be a compiled program, which an edit would break.
+                let new = resolve::redact_urls(text);
+                (*new != *text && !text.contains(&0)).then(|| new.into_owned())
+            };
+            if rewrite(&copy, redact).map_err(at(&copy))? {
+                redacted.push(path.clone());
+            }
+        }
+        for directory in &self.reftables {
+            if redact_reftable(caller, git, view, directory)? {
+                redacted.push(directory.join("reftable"));
+            }
+        }
+        redacted.sort();
+        Ok(redacted)
+    }
+
+    fn is_hidden(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.hidden.contains(above))
+    }
+}
+
+/// Has git delete, in the copy, the reflog entries that quote a credential. Says whether there were any.
+fn redact_reftable(
+    caller: &Caller,
+    git: &Git,
+    view: &View,
+    directory: &Path,
+) -> Result<bool, Error> {
+    let is_linked_worktree = directory.parent().is_some_and(|parent| parent.ends_with("worktrees"));
+    let common =
+        directory.ancestors().nth(if is_linked_worktree { 2 } else { 0 }).unwrap_or(directory);
+    let Some((copy, common_copy)) = view.copy_of(directory).zip(view.copy_of(common)) else {
+        return Ok(false);
+    };
+    // A denied directory was not copied.
+    if !copy.join("reftable/tables.list").exists() {
+        return Ok(false);
+    }
+    let run = |args: &[&OsStr]| {
+        let mut command = git.command(args);
+        command.write(&common_copy).current_dir(&copy);
+        command.env("GIT_DIR", &copy).env("GIT_WORK_TREE", &copy);
+        for store in resolve::object_stores(caller, common).iter().skip(1) {
+            command.read(store);
+        }
+        command.run(b"")
+    };
+    let log = ["log", "--walk-reflogs", "--all", "--no-show-signature", "--format=%gD %gs"];
+    let entries = run(&log.map(OsStr::new))?;
+    // The oldest go first, since deleting an entry renumbers those that are older.
+    let lines = entries.rsplit(|&byte| byte == b'\n');
+    let leaking = lines.filter(|line| *resolve::redact_urls(line) != **line);
+    let selectors = leaking.filter_map(|line| line.split(|&byte| byte == b' ').next());
+    let selectors: Vec<_> = selectors.map(OsStr::from_bytes).collect();
+    for some in selectors.chunks(1000) {
+        run(&[&["reflog".as_ref(), "delete".as_ref()], some].concat())?;
+    }
+    if !selectors.is_empty() {
+        // Until the tables are compacted, the deleted entries are still in them.
+        run(&["pack-refs".as_ref()])?;
+    }
+    Ok(!selectors.is_empty())
+}
+
+/// Replaces a file of the copy if `edit` gives new contents, and says whether it did.
+fn rewrite(path: &Path, edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> io::Result<bool> {
+    let file = match tree::open(path, OFlag::O_NONBLOCK) {
+        // It is denied or unreadable, so it was not copied.
+        Err(Errno::EACCES | Errno::ENOENT) => return Ok(false),
+        opened => File::from(opened?),
+    };
+    let mode = file.metadata()?.mode();
+    let Some(contents) = edit(&host::read_at_most(file, 1 << 30)?) else { return Ok(false) };
+    fs::remove_file(path)?;
+    File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(&contents)?;
+    Ok(true)
+}
