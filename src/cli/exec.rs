@@ -215,7 +215,7 @@ impl Run {
             })?;
             sandbox.cancel_on_hangup(socket);
         }
-        let workspace = repo.map(|repo| repo.copy(caller, &policy, &mut prepared)).transpose()?;
+        let workspace = repo.map(|repo| repo.copy(caller, &mut prepared)).transpose()?;
         args.rehearse
             .zip(prepared.egress.as_mut())
             .into_iter()
@@ -308,6 +308,7 @@ impl Run {
         }
         done.unwrap_or_else(|error| report.fail(error.to_string()));
         let changes = report.workspace.insert(workspace.close());
+        self.notes.extend(changes.secrets_note().filter(|_| self.capture.is_none()));
         let is_known = self.args.patch.is_some() && report.exit_code == 0;
         self.notes.extend(changes.whereabouts().filter(|_| !is_known && self.capture.is_none()));
     }

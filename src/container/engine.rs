@@ -71,6 +71,10 @@ impl Engine {
         })
     }
 
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
     pub(super) fn run(&self, layout: &Layout, scratch: &Path) -> Result<Command, Error> {
         let mut command = Command::new(&self.program);
         // crun refuses some hosts' cgroup layouts.

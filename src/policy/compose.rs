@@ -168,6 +168,7 @@ impl Layer<'_> {
 
         policy.git.settings |= git.settings;
         policy.git.worktrees |= git.worktrees;
+        policy.git.hide_secrets |= git.hide_secrets;
         policy.set_limits(limits);
         let highest = policy.landlock_abi.as_ref().map_or(0, |rule| rule.value);
         if let Some(least) = requires.landlock_abi.filter(|least| least.value > highest) {

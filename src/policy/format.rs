@@ -199,6 +199,8 @@ pub struct Git {
     pub settings: bool,
     /// When a granted directory is a linked worktree, grant the repository that lists it.
     pub worktrees: bool,
+    /// In the copy that `--repo` makes, hide untracked secrets and the credentials in git's own files.
+    pub hide_secrets: bool,
 }
 
 /// For each limit, the last layer that sets it wins.

@@ -26,6 +26,7 @@ pub use error::Error;
 #[cfg(any(test, feature = "fuzz"))]
 pub use git::fuzz_git;
 pub use git::{Blocked, GitDirectories, Guards};
+pub(crate) use git::{HIDDEN_SECRET, excludes, object_stores, redact_config, redact_urls};
 pub use grants::check_output;
 pub use home::{Home, PRIVATE_HOME};
 pub use network::{OWN_BROKER, origin_of, placeholder};
@@ -72,6 +73,9 @@ pub struct Request {
     pub isolation: Isolation,
     /// The caller will look at what the command leaves in its private home.
     pub inspects_leftovers: bool,
+    /// The command is the git that safe-cli runs for itself. It may write in our cache, and the
+    /// repositories that it works on need no guard.
+    pub is_own_git: bool,
 }
 
 /// A Plan, and what else was learned in making it.
@@ -101,11 +105,14 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         home::create_kept(caller, policy)?;
     }
     let mut tree = Tree::new(policy.execute.is_none());
-    grants::add(caller, policy, request.lenient, &mut tree)?;
+    grants::add(caller, policy, request.lenient || request.is_own_git, &mut tree)?;
     private::add(caller, policy, &mut tree)?;
     let home = Home::add(caller, policy, &mut tree);
-    let repositories = git::find(caller, policy, request.cwd.as_deref(), &mut tree);
-    let guards = git::protect(caller, &repositories, &mut tree)?;
+    let (mut repositories, mut guards) = (Vec::new(), Guards::default());
+    if !request.is_own_git {
+        repositories = git::find(caller, policy, request.cwd.as_deref(), &mut tree);
+        guards = git::protect(caller, &repositories, &mut tree)?;
+    }
     grants::protect_own_files(caller, policy, &request.host_outputs, &mut tree);
 
     let mut env = environment::from_policy(policy);
@@ -141,13 +148,13 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     // Nothing is granted from here on.
     denies.apply(caller, &mut tree);
     if !request.lenient {
-        git::check_history(caller, &denies.existing().collect::<Vec<_>>(), &tree)?;
+        git::check_history(caller, &denies.all().collect::<Vec<_>>(), &tree)?;
     }
     search_path::add(caller, &start, &mut env, &mut tree);
     home.link_grants(caller, is_real, &mut tree)?;
     let cwd = working_directory::add(caller, request.cwd.as_deref(), &denies, &mut tree)?;
     private::seal_parents(caller, &mut tree);
-    if request.isolation == Isolation::Full {
+    if request.isolation == Isolation::Full && !request.is_own_git {
         let above = cwd.ungranted.as_ref().unwrap_or(&cwd.path);
         parents::add_ungranted(caller, policy, above, &mut tree);
     }

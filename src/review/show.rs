@@ -223,6 +223,7 @@ pub fn compose(policy: &Policy) -> Result<Part, policy::Error> {
             Part::object([
                 ("settings", policy.git.settings.into()),
                 ("worktrees", policy.git.worktrees.into()),
+                ("hide_secrets", policy.git.hide_secrets.into()),
             ]),
         ),
         (

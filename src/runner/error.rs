@@ -76,7 +76,7 @@ codes! {
         VerifyFailed = "verify_failed", ApplyFailed = "apply_failed";
     OutputLimit: OutputLimit = "output_limit";
     SandboxRequired: SandboxRequired = "sandbox_required";
-    LockdownViolation: ToolUse = "tool_use", SecondTurn = "second_turn";
+    LockdownViolation: ToolUse = "tool_use", SecondTurn = "second_turn", GitGuard = "git_guard";
     PromptRefused: PromptRefused = "prompt_refused", PromptExpands = "prompt_expands";
 }
 

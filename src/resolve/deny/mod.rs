@@ -42,10 +42,14 @@ impl Denies {
         path.ancestors().find_map(|above| Some(&self.0.get(above.as_os_str())?[0].0))
     }
 
+    /// Each denied path with its rule, whether or not the host has it.
+    pub fn all(&self) -> impl Iterator<Item = (&Origin, &Resolved)> {
+        self.0.values().flatten().map(|(origin, found)| (origin, found))
+    }
+
     /// The denied paths that the host has, each with its rule.
     pub fn existing(&self) -> impl Iterator<Item = (&Origin, &Resolved)> {
-        let all = self.0.values().flatten().map(|(origin, found)| (origin, found));
-        all.filter(|(_, found)| found.about.is_some())
+        self.all().filter(|(_, found)| found.about.is_some())
     }
 
     fn add(

@@ -9,6 +9,7 @@ use std::time::UNIX_EPOCH;
 use crate::host;
 
 /// What is checked once the command is dead.
+#[derive(Default)]
 pub struct Guards(pub(super) Vec<Guard>);
 
 /// A change that was meant for git on the host, and does not stand.

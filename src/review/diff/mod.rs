@@ -143,6 +143,7 @@ impl Gains<'_> {
         let git = [
             (old.git.settings, new.git.settings, "read your git identity"),
             (old.git.worktrees, new.git.worktrees, "use the repository of a granted worktree"),
+            (!old.git.hide_secrets, !new.git.hide_secrets, "read the untracked secrets of --repo"),
         ];
         for (.., example) in git.into_iter().filter(|(had, has, _)| has > had) {
             self.add("files", example.into(), Source::default());

@@ -227,6 +227,10 @@ impl<'a> Judge<'a> {
     }
 
     pub fn verdict(mut self, status: Result<ExitStatus, Error>) -> Result<Answer, Error> {
+        // The user must hear of this, however else the call ended.
+        if let Some(error) = status.as_ref().err().filter(|error| error.code == Code::GitGuard) {
+            return Err(error.clone());
+        }
         let mut facts = Facts::default();
         if let Some((reader, code)) =
             self.reader.as_mut().zip(status.as_ref().ok().and_then(ExitStatus::code))
