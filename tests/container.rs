@@ -83,7 +83,8 @@ fn confines_and_leaves_nothing(bed: &Bed, engine: &str) {
         let policy = bed.w.write("../more.json", format!(r#"{{"version": 1, {members}}}"#));
         bed.vendor.reply(Reply::hello());
         bed.run(&format!("{flag} --model look --policy {}", policy.display())).ok();
-        serde_json::from_str::<Value>(bed.request().body["seen"].as_str().unwrap()).unwrap()
+        serde_json::from_str::<Value>(bed.request().body["metadata"]["user_id"].as_str().unwrap())
+            .unwrap()
     };
     let seen = look(&canary);
     assert!(seen["canary"] == false && seen["shell"] == false, "{seen}");
@@ -164,6 +165,23 @@ fn it_runs_inside_an_unprivileged_podman_container() {
 fn it_runs_inside_an_unprivileged_docker_container() {
     subject::after(DOCKER, stand_in, |bed| {
         inside(bed, "docker", "empty", "systempaths=unconfined")
+    });
+}
+
+#[test]
+fn an_engine_gets_its_own_variables_and_no_other() {
+    subject::with(stand_in, |bed| {
+        for name in ["podman", "docker"] {
+            let log = bed.w.name(&format!("../{name}.env"));
+            let script = format!("#!/bin/sh\nenv >> {log}\nexit 1\n");
+            let engine = bed.w.script(&format!("../bin/{name}"), &script);
+            let mut run = bed.command(&format!("--container-engine {}", engine.display()));
+            run.env("OTHER_TOKEN", support::SECRET).env("DOCKER_CONTEXT", "own");
+            bed.failed(run.feed(PROMPT), "sandbox_required");
+            let seen = bed.w.read(&log);
+            assert!(seen.contains("DOCKER_CONTEXT=own") && seen.contains("HOME="), "{seen}");
+            assert!(!seen.contains(subject::KEY) && !seen.contains(support::SECRET), "{seen}");
+        }
     });
 }
 

@@ -30,6 +30,34 @@ const COMMON: [&str; 11] = [
     "--workdir=/",
 ];
 
+/// What an engine needs to find its daemon, its settings, its storage and its helpers. It gets no
+/// other variable, since its processes outlive ours and its logs can record them.
+const VARIABLES: [&str; 23] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "TMPDIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DOCKER_API_VERSION",
+    "DOCKER_CERT_PATH",
+    "DOCKER_CONFIG",
+    "DOCKER_CONTEXT",
+    "DOCKER_HOST",
+    "DOCKER_TLS",
+    "DOCKER_TLS_VERIFY",
+    "CONTAINER_CONNECTION",
+    "CONTAINER_HOST",
+    "CONTAINERS_CONF",
+    "CONTAINERS_CONF_OVERRIDE",
+    "CONTAINERS_STORAGE_CONF",
+    "STORAGE_DRIVER",
+    "STORAGE_OPTS",
+];
+
 pub struct Engine {
     program: PathBuf,
     is_podman: bool,
@@ -71,8 +99,15 @@ impl Engine {
         })
     }
 
-    pub(super) fn run(&self, layout: &Layout, scratch: &Path) -> Result<Command, Error> {
+    fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
+        command.env_clear();
+        command.envs(VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command
+    }
+
+    pub(super) fn run(&self, layout: &Layout, scratch: &Path) -> Result<Command, Error> {
+        let mut command = self.command();
         // crun refuses some hosts' cgroup layouts.
         command.args((self.is_podman && self.has_runc).then_some("--runtime=runc"));
         command.args(COMMON).arg(format!("--hostname={HOSTNAME}")).args(&layout.flags);
@@ -123,7 +158,7 @@ impl Engine {
         let name =
             format!("localhost/safe-cli-root:{}", hex::encode(&Sha256::digest(&archive)[..12]));
         let quiet = |args: &[&str]| {
-            Command::new(&self.program)
+            self.command()
                 .args(args)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null())
