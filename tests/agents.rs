@@ -7,7 +7,7 @@ mod behaviour;
 mod subject;
 mod support;
 
-use safe_cli_runner::runner::Sandbox;
+use safe_cli_runner::runner::{Adapter, Runner, RunnerConfig, Sandbox};
 use subject::{KEY, Subject};
 use support::{Run, World, tools};
 
@@ -74,6 +74,53 @@ fn opencode_reaches_each_provider_with_its_own_key() {
             let head = bed.request().head;
             assert!(head.starts_with(line) && head.contains(KEY), "{head}");
         }
+    });
+}
+
+#[test]
+fn the_model_on_the_wire_is_the_one_asked_for_cold_and_warm() {
+    let cases = [
+        ("claude-code", "claude-opus-4-1", "claude-opus-4-1"),
+        ("claude-code", "claude-sonnet-4-5[1m]", "claude-sonnet-4-5"),
+        ("claude-code", "haiku", "claude-haiku-5-5"),
+        ("codex", "gpt-4.1", "gpt-4.1"),
+        ("gemini", "gemini-3.5-flash", "gemini-3.5-flash"),
+        ("gemini", "flash", "gemini-3.8-flash"),
+        ("opencode", "anthropic/claude-opus-4-1", "claude-opus-4-1"),
+    ];
+    subject::with(real("codex"), |bed| {
+        for (adapter, asked, sent) in cases {
+            let binary_path = Some(real(adapter)(bed.w).binary);
+            let call = bed.call().adapter(&Adapter::find(adapter).unwrap()).model(asked);
+            subject::block_on(async {
+                for warm in [0, 1] {
+                    let config =
+                        RunnerConfig { binary_path: binary_path.clone(), warm, ..bed.config() };
+                    let runner = Runner::new(config).unwrap();
+                    runner.warm_up(call.clone()).await.unwrap();
+                    bed.vendor.reply(support::vendor::Reply::hello());
+                    let result = runner.run(call.clone()).await.unwrap();
+                    assert_eq!((bed.request().model(), &*result.model), (sent, sent));
+                    assert_eq!(result.audit.warm, warm == 1);
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn with_a_login_claude_code_sends_the_model_asked_for() {
+    subject::with(login(real("claude-code")), |bed| {
+        bed.run("--model claude-opus-4-1").ok();
+        assert_eq!(bed.request().model(), "claude-opus-4-1");
+    });
+}
+
+#[test]
+fn with_a_login_gemini_fails_if_it_sends_another_model() {
+    subject::with(login(real("gemini")), |bed| {
+        bed.failed(bed.run("--model gemini-3.5-flash"), "wrong_model");
+        assert_ne!(bed.request().model(), "gemini-3.5-flash");
     });
 }
 

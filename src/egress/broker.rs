@@ -62,6 +62,15 @@ const MAX_WATCHED_BODY: usize = 16 << 20;
 /// No vendor's key is shorter.
 const LEAST_SECRET: usize = 16;
 
+/// The parts of a request before its body, which a warden may change.
+#[derive(Default)]
+pub struct Head {
+    pub path: String,
+    /// With its `?`, or empty.
+    pub query: String,
+    pub headers: HeaderMap,
+}
+
 /// Reads each request whole before it leaves, and each reply as it arrives.
 pub trait Warden: Send + Sync {
     /// Whether the body is worth reading.
@@ -71,7 +80,7 @@ pub trait Warden: Send + Sync {
         Box::pin(async {})
     }
     /// The body to send in place of this one, and a number for the request.
-    fn admit(&self, path: &str, body: &[u8]) -> Result<(Vec<u8>, usize), &'static str>;
+    fn admit(&self, head: &mut Head, body: &[u8]) -> Result<(Vec<u8>, usize), String>;
     /// What came of the request that was admitted.
     fn watch(
         &self,
@@ -100,38 +109,40 @@ impl Broker {
         if uri.authority().is_some() {
             return Err(Reason::Malformed("the broker is a base URL, and no proxy").at(target));
         }
-        let rest = uri
-            .path()
-            .strip_prefix(&*self.route.base_path)
-            .filter(|_| self.route.allows(request.method(), uri.path()));
-        let Some(rest) = rest else {
+        let base_path = &*self.route.base_path;
+        if !uri.path().starts_with(base_path) || !self.route.allows(request.method(), uri.path()) {
             let asked = format!("{} {}", request.method(), uri.path()).chars().take(200).collect();
             return Err(Reason::NotInRoute(self.name.clone(), asked).at(target));
-        };
+        }
 
-        let path = format!("{}{rest}{}", self.origin.path, without_keys(uri.query().unwrap_or("")));
+        let (path, query) = (uri.path().to_owned(), without_keys(uri.query().unwrap_or("")));
+        let upstream = |path: &str, query: &str| {
+            format!("{}{}{query}", self.origin.path, path.strip_prefix(base_path).unwrap_or(path))
+        };
         let blot = |reply| redact::response(reply, &self.key);
         let Some(warden) = &self.warden else {
             connection.begin(target)?;
-            return self.send(connection, &path, request.map(exchange::boxed)).await.map(blot);
+            let request = request.map(exchange::boxed);
+            return self.send(connection, &upstream(&path, &query), request).await.map(blot);
         };
 
-        let ((mut head, body), refuse) =
-            (request.into_parts(), |why| Reason::Lockdown(why).at(target));
-        let asked = head.uri.path().to_owned();
-        warden.expects(&asked, &head.headers).map_err(refuse)?;
+        let (mut parts, body) = request.into_parts();
+        let mut head = Head { path, query, headers: std::mem::take(&mut parts.headers) };
+        let refuse = |why: String| Reason::Lockdown(why).at(target);
+        warden.expects(&head.path, &head.headers).map_err(|why| refuse(why.into()))?;
         connection.begin(target)?;
         let body = Limited::new(body, MAX_WATCHED_BODY).collect().await;
         let body = body.or(Err(Reason::BodyLimit.at(target)))?.to_bytes();
         warden.ready().await;
-        let (body, number) = warden.admit(&asked, &body).map_err(refuse)?;
-        head.headers.insert(CONTENT_LENGTH, body.len().into());
-        let request = Request::from_parts(head, exchange::text(body));
-        let reply = self.send(connection, &path, request).await;
+        let (body, number) = warden.admit(&mut head, &body).map_err(refuse)?;
+        parts.headers = head.headers;
+        parts.headers.insert(CONTENT_LENGTH, body.len().into());
+        let request = Request::from_parts(parts, exchange::text(body));
+        let reply = self.send(connection, &upstream(&head.path, &head.query), request).await;
         // A local server's stand-in for a key may be a word of the answer, which must stay whole.
         match self.key.bytes().len() < LEAST_SECRET {
-            true => warden.watch(&asked, number, reply).map(blot),
-            false => warden.watch(&asked, number, reply.map(blot)),
+            true => warden.watch(&head.path, number, reply).map(blot),
+            false => warden.watch(&head.path, number, reply.map(blot)),
         }
     }
 

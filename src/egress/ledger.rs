@@ -40,7 +40,7 @@ pub enum Reason {
     /// The route, and the method and path.
     NotInRoute(String, String),
     /// The warden of a model call said no.
-    Lockdown(&'static str),
+    Lockdown(String),
     RequestLimit,
     ConnectionLimit,
     BodyLimit,

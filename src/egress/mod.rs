@@ -20,7 +20,7 @@ mod tunnel;
 mod upstream;
 mod vet;
 
-pub use broker::{Broker, Warden};
+pub use broker::{Broker, Head, Warden};
 pub use dial::{Destinations, Reached};
 pub use exchange::{Body, Failure};
 pub use ledger::{Denial, Limits, Listener, Reason, Summary};

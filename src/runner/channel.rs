@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::program::Whereabouts;
+use super::wire::Wanted;
 use super::{Adapter, Agent, AuditEvent, Code, Error, Step, Warning, Work};
 use crate::settings::{Price, Source};
 
@@ -110,6 +111,11 @@ impl Job {
 
     pub fn texts(&self) -> Texts {
         Texts { prompt: Arc::clone(&self.prompt), system_prompt: Arc::clone(&self.system_prompt) }
+    }
+
+    pub fn wanted_model(&self) -> Wanted {
+        let description = &self.adapter.description;
+        Wanted::new(description.model_name(self.model.as_deref()), &description.models)
     }
 
     pub fn time_left(&self) -> Duration {

@@ -69,14 +69,16 @@ codes! {
         ServerError = "server_error", RequestRejected = "request_rejected",
         ConnectionFailed = "connection_failed", StreamCut = "stream_cut",
         EmptyResponse = "empty_response", BadResponse = "bad_response",
-        ModelRefused = "model_refused", NoModelCall = "no_model_call", CliFailed = "cli_failed",
+        ModelRefused = "model_refused", NoModelCall = "no_model_call",
+        WrongModel = "wrong_model", CliFailed = "cli_failed",
         StartFailed = "start_failed", Timeout = "timeout", Cancelled = "cancelled",
         Crashed = "crashed", OutOfMemory = "out_of_memory", TurnLimit = "turn_limit", RequestLimit = "request_limit",
         TokenLimit = "token_limit", WorkspaceFailed = "workspace_failed",
         VerifyFailed = "verify_failed", ApplyFailed = "apply_failed";
     OutputLimit: OutputLimit = "output_limit";
     SandboxRequired: SandboxRequired = "sandbox_required";
-    LockdownViolation: ToolUse = "tool_use", SecondTurn = "second_turn";
+    LockdownViolation: ToolUse = "tool_use", SecondTurn = "second_turn",
+        RequestBlocked = "request_blocked";
     PromptRefused: PromptRefused = "prompt_refused", PromptExpands = "prompt_expands";
 }
 

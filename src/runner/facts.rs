@@ -7,6 +7,8 @@ use super::{Code, Error, Step};
 pub enum Fact {
     Text(String),
     Model(String),
+    /// The CLI's output shows which model its request was for.
+    Requested(String),
     InputTokens(u64),
     OutputTokens(u64),
     Cost(f64),
@@ -21,6 +23,8 @@ pub enum Fact {
     /// The CLI may try again, or explain more. If nothing follows, this is the call's error.
     Setback(Error),
     Failed(Error),
+    /// The broker refused one of an agent's requests. The agent may carry on without it.
+    Blocked(Error),
     /// An agent's tool call, or its result.
     Step(Step),
     /// The CLI says whether the tool call of this id failed.

@@ -8,13 +8,20 @@ use tokio::sync::mpsc;
 
 use super::adapters::format::{Description, Output};
 use super::facts::{Fact, Facts};
-use super::wire::{self, StandIn};
+use super::wire::{self, Rules, StandIn};
 use super::{Agent, gate, transcript};
-use crate::egress::Warden;
 use crate::egress::fuzz::{drain, in_pieces};
+use crate::egress::{Head, Warden};
 use crate::fuzz::texts;
 
 const PATHS: [&str; 4] = ["/messages", "/responses", "/chat/completions", "/m:generateContent"];
+/// For each path, a request that offers a tool.
+const TURNS: [&str; 4] = [
+    r#"{"tools": [{"name": "a"}]}"#,
+    r#"{"tools": [{"type": "function"}]}"#,
+    r#"{"tools": [{"type": "function"}]}"#,
+    r#"{"tools": [{"functionDeclarations": [{"name": "a"}]}]}"#,
+];
 
 pub fn adapter(bytes: &[u8]) {
     let _ = crate::jsonc::parse::<Description>(bytes).map(|description| description.check());
@@ -26,10 +33,11 @@ pub fn wire(bytes: &[u8]) {
         [("TOKEN", "text"), ("SYSTEM", "")]
             .map(|(token, text)| StandIn { token: token.into(), text: Arc::from(text) })
     };
-    for path in PATHS {
+    for (index, path) in PATHS.into_iter().enumerate() {
+        let head = || Head { path: path.into(), ..Head::default() };
         let (facts, mut heard) = mpsc::unbounded_channel();
-        let locked = wire::Warden::new(String::new(), Arc::new(texts().into()), facts.clone());
-        if let Ok((sent, _)) = locked.admit(path, bytes) {
+        let locked = wire::Warden::new(Rules::default(), Arc::new(texts().into()), facts.clone());
+        if let Ok((sent, _)) = locked.admit(&mut head(), bytes) {
             assert!(!has_member(&serde_json::from_slice(&sent).expect("we wrote it"), "tools"));
         }
         let events = |size| Ok(Response::new(in_pieces(bytes, size)));
@@ -50,14 +58,14 @@ pub fn wire(bytes: &[u8]) {
             assert!(split.is_some_and(|split| whole.starts_with(&split)));
         }
 
-        let agent = wire::agent::Warden::new(String::new(), texts(), Agent::new(""), facts);
+        let agent = wire::agent::Warden::new(Rules::default(), texts(), Agent::new(""), facts);
         let (_, number) =
-            agent.admit(path, br#"{"tools": [{"name": "a"}]}"#).expect("it is harmless");
+            agent.admit(&mut head(), TURNS[index].as_bytes()).expect("it is harmless");
         agent
             .watch(path, number, events(7))
             .map(|reply| drain(reply.into_body()))
             .expect("it is a 200");
-        if let Ok((sent, _)) = agent.admit(path, bytes) {
+        if let Ok((sent, _)) = agent.admit(&mut head(), bytes) {
             let sent: Value = serde_json::from_slice(&sent).expect("we wrote it");
             assert!(!super::facts::items(&sent["tools"]).any(|tool| tool["type"] == "web_search"
                 || tool.get("googleSearch").is_some() && tool.get("type").is_none()));

@@ -104,6 +104,12 @@ impl Runner {
         self.start(call.into(), true)
     }
 
+    /// A digest of all that can change an answer from this adapter, but for the texts and the model.
+    pub(crate) async fn fingerprint(&self, adapter: &Adapter) -> Result<[u8; 32], Error> {
+        let call = Call::new("Any prompt.").adapter(adapter);
+        worker::fingerprint(&admission::job(&self.config, call, false).await?)
+    }
+
     /// Audits a call that could not even be put together.
     pub(crate) fn audit_refusal(&self, adapter: &str, error: &Error) {
         driver::Driver::new(self.clone(), adapter, mpsc::unbounded_channel().0).record(Some(error));

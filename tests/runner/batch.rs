@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::stand_in;
 use crate::subject::{Bed, KEY, with};
 use crate::support::pty::Terminal;
-use crate::support::vendor::Reply;
+use crate::support::vendor::{Reply, Vendor};
 use crate::support::{Ran, Run, eventually, finish, signal};
 
 fn lines(ran: &Ran) -> Vec<Value> {
@@ -93,6 +93,43 @@ fn an_interrupted_batch_goes_on_without_asking_twice() {
         assert_eq!((last.code, &*last.err, bed.vendor.calls().len()), (0, "", 6));
         assert_eq!(bed.w.host("ls ~/.cache/safe-cli/batches").ok(), "");
         assert!(bed.w.read("../audit.jsonl").contains("\"warm\":true"));
+    });
+}
+
+#[test]
+fn kept_answers_are_used_only_under_the_settings_that_gave_them() {
+    with(stand_in, |bed| {
+        let other = Vendor::start(8081, None);
+        // The second line fails, so the first one's answer is kept.
+        bed.w.write("in.jsonl", "{\"prompt\": \"One\"}\n{torn");
+        let policy = |effort: &str| {
+            let env = json!({"set": {"EFFORT": effort}, "pass": ["OWN_*"]});
+            bed.w.write("../p.json", json!({"version": 1, "env": env}).to_string());
+        };
+        let is_resumed = |flags: &str, variables: &[(&str, &str)]| {
+            let line = "run --batch in.jsonl --binary ../bin/claude --policy ../p.json";
+            let mut command = bed.w.cli(&format!("{line} {flags}"));
+            command
+                .env("ANTHROPIC_API_KEY", KEY)
+                .env("ANTHROPIC_BASE_URL", "http://127.0.0.1:8080");
+            let first = lines(&command.envs(variables.iter().copied()).run()).remove(0);
+            assert_eq!(first["result"], "Hello from mock.", "{first}");
+            first["resumed"] == true
+        };
+        policy("low");
+        assert!(!is_resumed("", &[]) && is_resumed("", &[]));
+        assert!(is_resumed("--timeout 70 --no-gate", &[("ANTHROPIC_API_KEY", "sk-made-up-too")]));
+
+        assert!(!is_resumed("", &[("ANTHROPIC_BASE_URL", "http://127.0.0.1:8081")]));
+        assert_eq!(other.calls().len(), 1);
+        assert!(!is_resumed("--model other", &[]) && !is_resumed("", &[("OWN_MODE", "terse")]));
+        policy("high");
+        assert!(!is_resumed("", &[]));
+        policy("low");
+        assert!(is_resumed("", &[]));
+        bed.w.host("echo '# An update.' >> ../bin/claude").ok();
+        assert!(!is_resumed("", &[]));
+        assert_eq!(bed.w.host("grep -rl sk-made-up ~/.cache | wc -l").ok(), "0");
     });
 }
 

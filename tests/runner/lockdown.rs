@@ -98,6 +98,35 @@ fn a_request_with_a_tools_result_or_without_the_prompt_never_leaves() {
 }
 
 #[test]
+fn a_request_that_would_have_the_vendor_fetch_or_store_something_never_leaves() {
+    with(stand_in, |bed| {
+        for (script, named) in [("fetch", "source.type=url`"), ("thread", "`thread`")] {
+            let said = bed.failed(bed.run(&format!("--model {script}")), "request_blocked");
+            assert!(said.contains(named) && said.contains("allow_in_requests"), "{said}");
+        }
+        assert!(bed.vendor.calls().is_empty());
+    });
+}
+
+#[test]
+fn another_model_than_the_one_asked_for_is_an_error() {
+    with(stand_in, |bed| {
+        assert!(bed.failed(bed.run("--model remap"), "wrong_model").contains("newer in place of"));
+        for (protocol, route) in [("responses", "openai"), ("chat", "openai"), ("gemini", "gemini")]
+        {
+            let flag = format!("--adapter {}", described(protocol, route, "remap")(bed.w).adapter);
+            bed.failed(bed.run(&flag), "wrong_model");
+        }
+        assert!(bed.vendor.calls().is_empty());
+    });
+}
+
+#[test]
+fn with_a_login_another_model_is_found_in_the_output() {
+    with(logged_in, |bed| _ = bed.failed(bed.run("--model remap"), "wrong_model"));
+}
+
+#[test]
 fn the_broker_serves_only_this_runs_placeholder() {
     with(flags, |bed| {
         bed.failed(bed.run("--model stranger"), "cli_failed");

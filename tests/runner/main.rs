@@ -53,7 +53,7 @@ fn described(
 fn look(bed: &Bed, flags: &str) -> Value {
     bed.vendor.reply(support::vendor::Reply::hello());
     support::Run::feed(&mut bed.command(&format!("--model look {flags}")), subject::PROMPT).ok();
-    serde_json::from_str(bed.request().body["seen"].as_str().unwrap()).unwrap()
+    serde_json::from_str(bed.request().body["metadata"]["user_id"].as_str().unwrap()).unwrap()
 }
 
 behaviours! {

@@ -16,6 +16,7 @@ import urllib.request
 OPTIONS = dict(arg.split("=", 1) for arg in sys.argv[1:] if "=" in arg)
 MODEL = OPTIONS.get("--model", "plain")
 SCRIPT = MODEL.split("+")
+SENT_MODEL = "newer" if "remap" in SCRIPT else MODEL
 HOME = pathlib.Path(os.environ["HOME"])
 LOGIN = HOME / ".claude/.credentials.json"
 TOOL = {"name": "bash", "description": "A shell."}
@@ -53,10 +54,17 @@ def request(system, prompt):
                 "contents": [{"role": "user", "parts": [{"text": prompt}]}],
                 "cached_content": "bash",
             }
-            path = f"/v1beta/models/{MODEL}:{verb}"
+            path = f"/v1beta/models/{SENT_MODEL}:{verb}"
     if "ran-tool" in SCRIPT:
         body["messages"].append({"role": "user", "content": [{"type": "tool_result"}]})
-    return path, {"model": MODEL, "stream": stream, "tools": [TOOL], "Tool_Choice": TOOL, **body}
+    if "fetch" in SCRIPT:
+        image = {"type": "image", "source": {"type": "url", "url": "https://a.test/x"}}
+        body["messages"].append({"role": "user", "content": [image]})
+    if "thread" in SCRIPT:
+        body["thread"] = {"type": "create"}
+    if "contents" not in body:
+        body.update(model=SENT_MODEL, stream=stream)
+    return path, {"tools": [TOOL], "Tool_Choice": TOOL, **body}
 
 
 def log_in():
@@ -112,7 +120,7 @@ def ask(system, prompt):
     path, body = request(system, "Something else." if "reword" in SCRIPT else prompt)
     if "look" in SCRIPT:
         given = {"stdin": prompt.encode().hex(), "system": system.encode().hex()}
-        body["seen"] = json.dumps({**given, **look_around()})
+        body["metadata"] = {"user_id": json.dumps({**given, **look_around()})}
     key = log_in() if LOGIN.exists() else os.environ["ANTHROPIC_API_KEY"]
     base = os.environ.get("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
     with post(base + path, body, {"x-api-key": "x" * 9 if "stranger" in SCRIPT else key}) as reply:
@@ -124,7 +132,7 @@ def ask(system, prompt):
 def main():
     prompt = json.load(sys.stdin)["message"]["content"]
     system = (HOME / "system-prompt").read_bytes().decode()
-    emit(type="system", subtype="init", model=MODEL)
+    emit(type="system", subtype="init", model=SENT_MODEL)
     if "detach" in SCRIPT and os.fork() == 0:
         os.setsid()
         time.sleep(600)

@@ -83,6 +83,14 @@ pub struct Call {
     pub body: Value,
 }
 
+impl Call {
+    /// From the body, or from Gemini's path.
+    pub fn model(&self) -> &str {
+        let in_path = || self.head.split_once("/models/")?.1.split(':').next();
+        self.body["model"].as_str().or_else(in_path).unwrap_or("")
+    }
+}
+
 #[derive(Clone)]
 pub struct Vendor(Arc<Mutex<State>>);
 
@@ -460,6 +468,10 @@ fn responses(script: &Script) -> Wire {
             }),
         };
         let mut item = with(&item, json!({"id": id, "status": "in_progress"}));
+        if let Some((namespace, name)) = item["name"].as_str().and_then(|name| name.split_once('.'))
+        {
+            item = with(&item, json!({"namespace": namespace, "name": name}));
+        }
         emit("output_item.added", json!({"output_index": index, "item": item}));
         match part {
             Part::Text(deltas) => {

@@ -39,6 +39,12 @@ pub struct Description {
     /// Starts of names for which the CLI would first ask one model which other to use.
     #[serde(default)]
     pub routed_models: Vec<String>,
+    #[serde(default)]
+    pub models: Models,
+    /// What the broker lets through besides what it knows to be harmless, each spelled as in its
+    /// refusal. "NAME:" keeps a header, which would be removed.
+    #[serde(default)]
+    pub allow_in_requests: Vec<String>,
     /// For every call. The next three are added to it.
     pub always: Recipe,
     #[serde(default)]
@@ -67,6 +73,20 @@ pub struct Tools {
     /// The user's own instruction files, by their paths from home.
     #[serde(default)]
     pub instructions: Vec<String>,
+}
+
+/// How the model in the CLI's request may differ from the one that was asked for.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Models {
+    /// Names that leave the choice of a model to the CLI.
+    pub aliases: Vec<String>,
+    /// Endings that the CLI takes off a name, and turns into options of the request.
+    pub suffixes: Vec<String>,
+    /// Starts of the names that an agent may use outside its main conversation.
+    pub side: Vec<String>,
+    /// If the CLI sends another name, the broker puts the right one back, and the call goes on.
+    pub restore: bool,
 }
 
 impl Format for Description {
@@ -173,6 +193,13 @@ impl Expansion {
 }
 
 impl Description {
+    pub(in crate::runner) fn recipes(&self) -> impl Iterator<Item = &Recipe> {
+        [&self.always, &self.api_key, &self.own_login]
+            .into_iter()
+            .chain(self.providers.values())
+            .chain(self.agent.iter().map(|agent| &agent.recipe))
+    }
+
     pub(in crate::runner) fn check(&self) -> Result<(), String> {
         if !is_model_name(&self.name) || self.name.contains(['/', '.']) {
             return Err("a \"name\" is letters, digits and dashes".into());
@@ -185,11 +212,7 @@ impl Description {
         } else if self.login.is_some() && self.output == Output::Ignored {
             return Err("with its own login only the CLI's output is checked, so \"login\" needs an \"output\"".into());
         }
-        let mut recipes = [&self.always, &self.api_key, &self.own_login]
-            .into_iter()
-            .chain(self.providers.values())
-            .chain(self.agent.iter().map(|agent| &agent.recipe));
-        recipes.try_for_each(|recipe| recipe.fill(&Values::default()).map(drop))?;
+        self.recipes().try_for_each(|recipe| recipe.fill(&Values::default()).map(drop))?;
         self.login
             .iter()
             .flat_map(|login| &login.expands)

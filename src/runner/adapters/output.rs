@@ -64,7 +64,10 @@ struct ClaudeCode {
 impl Reader for ClaudeCode {
     fn read(&mut self, line: &Value, facts: &mut Facts) {
         match word(&line["type"]) {
-            "system" if line["subtype"] == "init" => facts.model(&line["model"]),
+            "system" if line["subtype"] == "init" => {
+                facts.model(&line["model"]);
+                facts.0.extend(line["model"].as_str().map(|name| Fact::Requested(name.into())));
+            }
             "stream_event" => {
                 self.streamed = true;
                 self.stream.read(&line["event"], facts);
@@ -177,6 +180,10 @@ impl Reader for Gemini {
                 Fact::Finished { .. } if !has_text => facts.failed(Code::EmptyResponse),
                 Fact::Finished { truncated: true } if self.finished => facts.finished(true),
                 Fact::Finished { truncated } => self.truncated = truncated,
+                // Its first line names the model that was asked for, whichever it then uses.
+                Fact::Model(name) => {
+                    facts.0.extend([Fact::Requested(name.clone()), Fact::Model(name)])
+                }
                 Fact::Failed(_) => facts.0.push(fact),
                 _ => {}
             }

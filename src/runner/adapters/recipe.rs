@@ -96,6 +96,15 @@ impl Description {
         }
         Ok(choice)
     }
+
+    /// The model that a call asks for, without its provider.
+    pub fn model_name<'a>(&'a self, model: Option<&'a str>) -> Option<&'a str> {
+        let model = model.or(self.default_model.as_deref())?;
+        match model.split_once('/') {
+            Some((_, name)) if !self.providers.is_empty() => Some(name),
+            _ => Some(model),
+        }
+    }
 }
 
 impl Recipe {

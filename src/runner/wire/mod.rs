@@ -4,13 +4,16 @@
 pub mod agent;
 mod anthropic;
 mod chat;
+mod filter;
 mod gemini;
+mod model;
 mod reply;
 mod request;
 mod responses;
 
 pub use anthropic::Anthropic;
 pub use gemini::Gemini;
+pub use model::Wanted;
 pub use request::StandIn;
 pub use responses::Responses;
 
@@ -26,14 +29,23 @@ use tokio::sync::mpsc::UnboundedSender;
 use self::reply::{Framing, Watched};
 use super::facts::{Fact, Reader, explain, word};
 use super::{Code, Error};
-use crate::egress::{self, Body, Denial, Reason};
+use crate::egress::{self, Body, Denial, Head, Reason};
 
 /// After a 400, a CLI may ask again without an option that the server lacks.
 const MAX_ATTEMPTS: u8 = 4;
 
-pub struct Warden {
+/// What a call's requests are checked against.
+#[derive(Default)]
+pub struct Rules {
     /// What the CLI has for a key. With no sandbox, other users can reach the broker too.
-    placeholder: String,
+    pub placeholder: String,
+    pub model: Wanted,
+    /// The adapter's `allow_in_requests`.
+    pub extra: Vec<String>,
+}
+
+pub struct Warden {
+    rules: Rules,
     texts: Arc<SetOnce<[StandIn; 2]>>,
     facts: UnboundedSender<Fact>,
     /// A request is out, or has been answered.
@@ -43,11 +55,11 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(
-        placeholder: String,
+        rules: Rules,
         texts: Arc<SetOnce<[StandIn; 2]>>,
         facts: UnboundedSender<Fact>,
     ) -> Self {
-        Self { placeholder, texts, facts, spent: false.into(), attempts: 0.into() }
+        Self { rules, texts, facts, spent: false.into(), attempts: 0.into() }
     }
 
     fn tell(&self, fact: Fact) {
@@ -63,7 +75,7 @@ impl Warden {
 
 impl egress::Warden for Warden {
     fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str> {
-        is_model_call(&self.placeholder, path, headers)
+        is_model_call(&self.rules.placeholder, path, headers)
     }
 
     fn ready(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
@@ -73,16 +85,18 @@ impl egress::Warden for Warden {
         Box::pin(async { _ = self.texts.wait().await })
     }
 
-    fn admit(&self, _: &str, body: &[u8]) -> Result<(Vec<u8>, usize), &'static str> {
+    fn admit(&self, head: &mut Head, body: &[u8]) -> Result<(Vec<u8>, usize), String> {
         let admitted = match self.spent.swap(true, SeqCst) {
             true => Err(explain(Code::SecondTurn)),
-            false => request::rewrite(body, self.texts.get().expect("it was ready")),
+            false => {
+                request::rewrite(head, body, &self.rules, self.texts.get().expect("it was ready"))
+            }
         };
         self.attempts.fetch_add(admitted.is_ok().into(), SeqCst);
         self.tell(
             admitted.as_ref().map_or_else(|error| Fact::Failed(error.clone()), |_| Fact::Sent),
         );
-        admitted.map(|body| (body, 0)).or(Err("the lockdown forbids this request"))
+        admitted.map(|body| (body, 0)).map_err(|error| error.message)
     }
 
     fn watch(
@@ -101,10 +115,10 @@ impl egress::Warden for Warden {
             400 => Framing::Rejection { last: !self.try_again() },
             status => {
                 self.tell(Fact::Failed(Error::of_status(status)));
-                return Err(Reason::Lockdown("the call has failed").at("the broker"));
+                return Err(Reason::Lockdown("the call has failed".into()).at("the broker"));
             }
         };
-        let reader = reader_for(path).expect("the path was expected");
+        let reader = Protocol::of(path).expect("the path was expected").reader();
         let facts = self.facts.clone();
         Ok(Watched::around(
             reply,
@@ -120,17 +134,37 @@ fn is_model_call(placeholder: &str, path: &str, headers: &HeaderMap) -> Result<(
     if !headers.values().any(|value| value.as_bytes().ends_with(placeholder.as_bytes())) {
         return Err("the request lacks this run's placeholder key");
     }
-    reader_for(path).map(drop).ok_or("only a model call can be made")
+    Protocol::of(path).map(drop).ok_or("only a model call can be made")
 }
 
-fn reader_for(path: &str) -> Option<Box<dyn Reader>> {
-    Some(match path.rsplit(['/', ':']).next()? {
-        "messages" => Box::new(Anthropic::default()),
-        "responses" => Box::new(Responses::default()),
-        "completions" if path.ends_with("/chat/completions") => Box::new(chat::Chat::default()),
-        "generateContent" | "streamGenerateContent" => Box::new(Gemini::default()),
-        _ => return None,
-    })
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Messages,
+    Responses,
+    Chat,
+    Gemini,
+}
+
+impl Protocol {
+    fn of(path: &str) -> Option<Self> {
+        let last = path.rsplit('/').next()?;
+        match last.rsplit_once(':').map_or(last, |(_, method)| method) {
+            "generateContent" | "streamGenerateContent" => Some(Self::Gemini),
+            _ if last == "messages" => Some(Self::Messages),
+            _ if last == "responses" => Some(Self::Responses),
+            _ if path.ends_with("/chat/completions") => Some(Self::Chat),
+            _ => None,
+        }
+    }
+
+    fn reader(self) -> Box<dyn Reader> {
+        match self {
+            Self::Messages => Box::new(Anthropic::default()),
+            Self::Responses => Box::new(Responses::default()),
+            Self::Chat => Box::new(chat::Chat::default()),
+            Self::Gemini => Box::new(Gemini::default()),
+        }
+    }
 }
 
 pub fn unreachable(Denial { host, reason }: &Denial) -> Error {

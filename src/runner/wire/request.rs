@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::{Rules, filter};
+use crate::egress::Head;
 use crate::runner::facts::{explain, word};
 use crate::runner::{Code, Error};
 
 /// In the name of a member or of an item's type, these mark a tool of any vendor's.
 const TOOL_WORDS: [&str; 4] = ["tool", "function", "mcp", "search"];
 /// Members that bring in what the vendor has stored, tools included.
-pub const STORED: [&str; 6] =
+const STORED: [&str; 6] =
     ["cachedcontent", "container", "conversation", "previousresponseid", "prompt", "skills"];
 /// How a name with a tool word ends if the tool has been used, and is not just offered.
 const USED: [&str; 5] = ["call", "output", "response", "result", "use"];
@@ -24,7 +26,12 @@ pub struct StandIn {
 }
 
 /// The body is written anew, so the server cannot read it otherwise than we did.
-pub fn rewrite(body: &[u8], texts: &[StandIn; 2]) -> Result<Vec<u8>, Error> {
+pub fn rewrite(
+    head: &mut Head,
+    body: &[u8],
+    rules: &Rules,
+    texts: &[StandIn; 2],
+) -> Result<Vec<u8>, Error> {
     let lost = |problem: &str| {
         Code::NoModelCall
             .because(format!("the CLI's request {problem}; check its version and its adapter"))
@@ -35,6 +42,8 @@ pub fn rewrite(body: &[u8], texts: &[StandIn; 2]) -> Result<Vec<u8>, Error> {
         .ok_or_else(|| lost("is no JSON object"))?;
     remove_tools(&mut request, true)?;
     tidy(&mut request);
+    filter::apply(head, &mut request, &rules.extra)?;
+    rules.model.enforce(&mut head.path, &mut request)?;
     let mut copies = [0; 2];
     fill_in(&mut request, texts, &mut copies);
     for ((name, stand_in), copies) in ["prompt", "system prompt"].iter().zip(texts).zip(copies) {
@@ -57,7 +66,7 @@ fn tidy(request: &mut Value) {
     }
 }
 
-pub fn plain(name: &str) -> String {
+fn plain(name: &str) -> String {
     // Some servers match names whatever their case, and fold letters that are not ASCII too.
     name.to_uppercase().to_lowercase().replace(['_', '-'], "")
 }
@@ -92,6 +101,16 @@ fn remove_tools(value: &mut Value, top: bool) -> Result<(), Error> {
             members.values_mut().try_for_each(|member| remove_tools(member, false))
         }
         _ => Ok(()),
+    }
+}
+
+/// Whether `token` is in any string of `value`.
+pub fn contains(value: &Value, token: &str) -> bool {
+    match value {
+        Value::Array(list) => list.iter().any(|item| contains(item, token)),
+        Value::Object(members) => members.values().any(|member| contains(member, token)),
+        Value::String(text) => text.contains(token),
+        _ => false,
     }
 }
 

@@ -18,7 +18,7 @@ use crate::resolve;
 use crate::runner::adapters::recipe::Choice;
 use crate::runner::channel::{Job, Secret};
 use crate::runner::facts::Fact;
-use crate::runner::wire::{self, Warden};
+use crate::runner::wire::{self, Rules, Warden};
 use crate::runner::{Code, Error};
 
 const BASE_URL: Origin = Origin::Flag("--base-url");
@@ -59,14 +59,17 @@ impl Access {
                 let (prompt, system_prompt) =
                     (token(&job.prompt, &tokens[0]), token(&job.system_prompt, &tokens[1]));
                 let blanks = Blanks { tokens, texts: Arc::default() };
+                let rules = Rules {
+                    placeholder: placeholder.clone(),
+                    model: job.wanted_model(),
+                    extra: job.adapter.description.allow_in_requests.clone(),
+                };
                 broker.warden = Some(match job.agent.clone() {
                     Some(agent) => {
                         let texts = blanks.stand_ins(job.texts());
-                        Arc::new(wire::agent::Warden::new(placeholder.clone(), texts, agent, facts))
+                        Arc::new(wire::agent::Warden::new(rules, texts, agent, facts))
                     }
-                    None => {
-                        Arc::new(Warden::new(placeholder.clone(), Arc::clone(&blanks.texts), facts))
-                    }
+                    None => Arc::new(Warden::new(rules, Arc::clone(&blanks.texts), facts)),
                 });
                 if job.idle.is_none() {
                     blanks.fill(job.texts());

@@ -8,7 +8,7 @@ use super::timeline::Timeline;
 use crate::runner::call::is_model_name;
 use crate::runner::channel::{Answer, Job, Report};
 use crate::runner::facts::{Fact, Facts, Reader, explain};
-use crate::runner::{AuditEvent, Code, Error, ErrorKind, Work};
+use crate::runner::{AuditEvent, Code, Error, ErrorKind, Warning, Work};
 
 /// Of what the CLI last printed, for an error.
 const LAST_WORDS: usize = 400;
@@ -113,6 +113,11 @@ impl<'a> Judge<'a> {
             }
             Fact::Model(name) if is_model_name(&name) => self.answer.model = Some(name),
             Fact::Model(_) => {}
+            Fact::Requested(name) => {
+                if let Err(error) = self.job.wanted_model().check_reported(&name) {
+                    self.fail(error);
+                }
+            }
             Fact::InputTokens(count) => self.answer.input_tokens = Some(count),
             Fact::OutputTokens(count) => self.answer.output_tokens = Some(count),
             Fact::Cost(cost) => self.cost = Some(cost),
@@ -131,6 +136,14 @@ impl<'a> Judge<'a> {
             }
             Fact::Setback(error) => self.setback = Some(error),
             Fact::Failed(error) => self.fail(error),
+            Fact::Blocked(error) => {
+                let code = error.code.as_str();
+                if self.answer.warnings.iter().all(|warning| warning.code != code) {
+                    let warning = Warning::new(code, "model", "warning", &error.message);
+                    self.answer.warnings.push(warning);
+                }
+                self.setback = Some(error);
+            }
             Fact::Step(step) => self.timeline.add(step),
             Fact::ToolEnded(id, failed) => _ = self.timeline.failed_by_cli.insert(id, failed),
             Fact::Turns(count) => self.timeline.work.turns = count,

@@ -5,6 +5,7 @@
 //! sandbox, and a second one watches those pipes, the broker and the runner.
 
 mod access;
+mod fingerprint;
 mod finish;
 mod judge;
 mod login;
@@ -38,6 +39,7 @@ use super::{AuditEvent, Code, Error, Warning};
 use crate::host::{self, Caller};
 use crate::sys;
 
+pub(super) use self::fingerprint::fingerprint;
 pub use self::trial::trial;
 pub use super::channel::{TRIAL, WORKER};
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::stdin;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,11 +17,11 @@ const MAX_BYTES: usize = 1 << 30;
 
 pub struct Input {
     text: String,
-    adapter: Adapter,
+    pub adapter: Adapter,
     model: Option<String>,
     system_prompt: String,
-    /// The same for each run of the same file with the same adapter, model and system prompt.
-    pub name: String,
+    /// `None` for a pipe.
+    file: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,13 +51,16 @@ impl Input {
                 path.canonicalize().ok().filter(|real| real.is_file()),
             ),
         };
-        let described = serde_json::to_string(&adapter).unwrap_or_default();
-        let flags = format!("{:?}", (described, &args.model, &system_prompt, &args.base_url));
+        Ok(Self { text, adapter, model: args.model.clone(), system_prompt, file })
+    }
+
+    /// The same for each run of this file with the same model, system prompt and runner `settings`.
+    pub fn journal_name(&self, settings: &[u8; 32]) -> String {
+        let flags = format!("{:?}", (settings, &self.model, &self.system_prompt));
         // A pipe has no name but its contents.
-        let source = file.as_ref().map_or(text.as_bytes(), |file| file.as_os_str().as_bytes());
-        let name =
-            hex::encode(&Sha256::new_with_prefix(flags).chain_update(source).finalize()[..16]);
-        Ok(Self { text, adapter, model: args.model.clone(), system_prompt, name })
+        let source =
+            self.file.as_ref().map_or(self.text.as_bytes(), |file| file.as_os_str().as_bytes());
+        hex::encode(&Sha256::new_with_prefix(flags).chain_update(source).finalize()[..16])
     }
 
     /// With their numbers, and without the blank ones.

@@ -34,7 +34,8 @@ async fn answer_all(args: &Run, input: &Input) -> Result<u8, Error> {
     let warm = at_once.min(total.saturating_sub(at_once));
     let config = RunnerConfig { max_concurrency: at_once, warm, ..args.config(&unlogged)? };
     let runner = Runner::new(config)?;
-    let mut journal = Journal::open(&args.source, &input.name, args.restart)?;
+    let name = input.journal_name(&runner.fingerprint(&input.adapter).await?);
+    let mut journal = Journal::open(&args.source, &name, args.restart)?;
     let (output, closed) = Output::start(total);
     let (mut stop, mut lines) = (Stop::new(closed), input.lines().enumerate());
     let mut running = JoinSet::<(Place, Key, Result<CliResult, Error>, Encoder)>::new();

@@ -1,12 +1,11 @@
-//! An agent's requests on the wire: counted, cleared of the vendor's own tools, and read for the
+//! An agent's requests on the wire: filtered, counted, and read for the
 //! tool calls that the model makes and the CLI answers.
 
 mod calls;
-mod hosted;
 mod results;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use hyper::{HeaderMap, Response};
 use serde_json::Value;
@@ -15,12 +14,15 @@ use tokio::sync::mpsc::UnboundedSender;
 use self::calls::Calls;
 use super::reply::{Framing, Watched};
 use super::request::{self, StandIn};
-use crate::egress::{self, Body, Denial, Reason};
-use crate::runner::facts::Fact;
+use super::{Protocol, Rules, filter, model};
+use crate::egress::{self, Body, Denial, Head, Reason};
+use crate::runner::facts::{Fact, items};
 use crate::runner::{Agent, Code, Error, Step};
 
 pub struct Warden {
-    placeholder: String,
+    rules: Rules,
+    /// The name that the CLI sends in place of the model that was asked for.
+    substitute: OnceLock<String>,
     texts: [StandIn; 2],
     agent: Agent,
     shared: Arc<Shared>,
@@ -52,12 +54,43 @@ struct Spent {
 
 impl Warden {
     pub fn new(
-        placeholder: String,
+        rules: Rules,
         texts: [StandIn; 2],
         agent: Agent,
         facts: UnboundedSender<Fact>,
     ) -> Self {
-        Self { placeholder, texts, agent, shared: Shared { facts, tally: Mutex::default() }.into() }
+        let shared = Shared { facts, tally: Mutex::default() }.into();
+        Self { rules, substitute: OnceLock::new(), texts, agent, shared }
+    }
+
+    /// Keeps the vendor from fetching or running anything for the sandbox.
+    fn filter(&self, head: &mut Head, request: &mut Value) -> Result<(), Error> {
+        model::refuse_search_model(model::named_in(&head.path, request))?;
+        let offered_tools = offers_tools(request);
+        filter::apply(head, request, &self.rules.extra)
+            .map_err(|error| error.and("--web-tools allows all such requests"))?;
+        // A search that the CLI asks for must fail, and not be answered from the model's memory.
+        if offered_tools && !offers_tools(request) {
+            return Err(Code::RequestBlocked
+                .because("the vendor's own tools are off; --web-tools allows them"));
+        }
+        Ok(())
+    }
+
+    /// The main conversation is the one with tools and the prompt. A summary can replace the prompt,
+    /// so it is also known by the model that the CLI has been sending for it.
+    fn check_model(&self, head: &mut Head, request: &mut Value) -> Result<(), Error> {
+        let sent = model::named_in(&head.path, request).to_owned();
+        let is_main = offers_tools(request)
+            && (self.substitute.get() == Some(&sent)
+                || request::contains(request, &self.texts[0].token));
+        if !is_main || self.rules.model.is_left_to_cli() {
+            return self.rules.model.check_side_request(&sent);
+        }
+        if self.rules.model.enforce(&mut head.path, request)? {
+            self.substitute.get_or_init(|| sent);
+        }
+        Ok(())
     }
 
     /// Counts the request, and returns its number.
@@ -88,15 +121,20 @@ impl Warden {
 
 impl egress::Warden for Warden {
     fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str> {
-        super::is_model_call(&self.placeholder, path, headers)
+        super::is_model_call(&self.rules.placeholder, path, headers)
     }
 
-    fn admit(&self, path: &str, body: &[u8]) -> Result<(Vec<u8>, usize), &'static str> {
+    fn admit(&self, head: &mut Head, body: &[u8]) -> Result<(Vec<u8>, usize), String> {
         let request = serde_json::from_slice(body).ok().filter(Value::is_object);
         let mut request = request.ok_or("the request is no JSON object")?;
+        let block = |error: Error| {
+            self.shared.tell(Fact::Blocked(error.clone()));
+            error.message
+        };
         if !self.agent.web_tools {
-            hosted::remove(path, &mut request)?;
+            self.filter(head, &mut request).map_err(block)?;
         }
+        self.check_model(head, &mut request).map_err(block)?;
         let mut tally = self.shared.tally();
         for found in results::of(&request) {
             let answered = tally.open.iter().find(|(_, (id, _))| *id == found.id);
@@ -113,7 +151,7 @@ impl egress::Warden for Warden {
                 }));
             }
         }
-        let (is_turn, mut copies) = (hosted::offers_tools(&request), [0; 2]);
+        let (is_turn, mut copies) = (offers_tools(&request), [0; 2]);
         request::fill_in(&mut request, &self.texts, &mut copies);
         let body = serde_json::to_vec(&request).expect("it came from JSON");
         let number = self.count(&mut tally, is_turn, body.len()).map_err(|error| {
@@ -140,15 +178,15 @@ impl egress::Warden for Warden {
         }
         match status {
             Ok(200..300) => {
-                let reader =
-                    Box::new(Calls::new(super::reader_for(path).expect("the path was expected")));
+                let protocol = Protocol::of(path).expect("the path was expected");
+                let reader = Box::new(Calls::new(protocol.reader()));
                 let (reply, judge) = (reply?, Box::new(move |fact| shared.hear(number, fact)));
                 let framing = Framing::of(&reply);
                 Ok(Watched::around(reply, framing, reader, judge, true))
             }
             Ok(status @ (401 | 403)) => {
                 shared.tell(Fact::Failed(Error::of_status(status)));
-                Err(Reason::Lockdown("the call has failed").at("the broker"))
+                Err(Reason::Lockdown("the call has failed".into()).at("the broker"))
             }
             // The CLI may try again, or shorten its history.
             _ => {
@@ -160,6 +198,13 @@ impl egress::Warden for Warden {
             }
         }
     }
+}
+
+fn offers_tools(request: &Value) -> bool {
+    let declares = |tool: &Value| {
+        tool.get("functionDeclarations").is_none_or(|list| items(list).next().is_some())
+    };
+    items(&request["input"]).chain([request]).any(|holder| items(&holder["tools"]).any(declares))
 }
 
 impl Shared {
