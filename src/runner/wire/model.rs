@@ -32,20 +32,20 @@ impl Wanted {
 
     fn is(&self, sent: &str) -> bool {
         let Some(name) = &self.name else { return true };
-        let mut suffixes = self.models.suffixes.iter();
-        let sent = suffixes.find_map(|suffix| sent.strip_suffix(suffix.as_str())).unwrap_or(sent);
         spellings(name, &self.models).any(|name| sent.strip_prefix(name).is_some_and(is_snapshot))
     }
 
     /// Fails unless `sent` is the model that was asked for.
-    pub fn check(&self, sent: &str) -> Result<(), Error> {
+    fn check(&self, sent: &str) -> Result<(), Error> {
         if self.is(sent) { Ok(()) } else { Err(self.mismatch(sent)) }
     }
 
-    /// As `check`, for the name in a vendor's reply. A vendor resolves `-latest` itself.
+    /// As `check`, for the name in a CLI's output, which can be the vendor's own for the model.
     pub fn check_reported(&self, reported: &str) -> Result<(), Error> {
         match &self.name {
+            // The vendor resolves this alias itself.
             Some(name) if name.ends_with("-latest") => Ok(()),
+            _ if spellings(reported, &self.models).any(|name| self.is(name)) => Ok(()),
             _ => self.check(reported),
         }
     }

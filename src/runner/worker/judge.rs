@@ -276,7 +276,8 @@ impl<'a> Judge<'a> {
             .rev()
             .map(|stream| String::from_utf8_lossy(stream.last.trim_ascii()))
             .find(|last| !last.is_empty());
-        if let Some(last) = last.filter(|_| !self.by_output && !self.sent) {
+        let is_our_refusal = matches!(error.code, Code::RequestBlocked | Code::WrongModel);
+        if let Some(last) = last.filter(|_| !self.by_output && !self.sent && !is_our_refusal) {
             error.message += &format!("; it last said: {last}");
         }
         Err(error)
