@@ -205,10 +205,12 @@ fn a_side_request_is_for_a_model_that_the_adapter_lists() {
         assert!(sent.is_none());
         ran.says(0, &["the model other, which was not asked for"]);
 
-        bed.vendor.reply(Reply::hello());
-        let flags = "--allow-tools --adapter ../own.json --binary ../bin/own --model small-2";
-        bed.run(flags).says(1, &["wrong_model", "big in place of small-2"]);
-        assert!(bed.vendor.calls().is_empty());
+        // The CLI sends its usual model with the prompt, whichever is asked for.
+        send(bed, "--model older", MESSAGES, json!({"model": "small-1"}));
+        assert_eq!(
+            bed.vendor.calls().iter().map(Call::model).collect::<Vec<_>>(),
+            ["small-1", "older"]
+        );
     });
 }
 

@@ -109,15 +109,19 @@ fn a_request_that_would_have_the_vendor_fetch_or_store_something_never_leaves() 
 }
 
 #[test]
-fn another_model_than_the_one_asked_for_is_an_error() {
+fn the_broker_puts_back_a_model_that_the_cli_replaced() {
     with(stand_in, |bed| {
-        assert!(bed.failed(bed.run("--model remap"), "wrong_model").contains("newer in place of"));
-        for (protocol, route) in [("responses", "openai"), ("chat", "openai"), ("gemini", "gemini")]
-        {
-            let flag = format!("--adapter {}", described(protocol, route, "remap")(bed.w).adapter);
-            bed.failed(bed.run(&flag), "wrong_model");
+        for (protocol, route) in [
+            ("messages", "anthropic"),
+            ("responses", "openai"),
+            ("chat", "openai"),
+            ("gemini", "gemini"),
+        ] {
+            bed.vendor.reply(Reply::hello());
+            bed.run(&format!("--adapter {}", described(protocol, route, "remap")(bed.w).adapter))
+                .ok();
+            assert_eq!(bed.request().model(), "remap");
         }
-        assert!(bed.vendor.calls().is_empty());
     });
 }
 

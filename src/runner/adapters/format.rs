@@ -85,8 +85,6 @@ pub struct Models {
     pub suffixes: Vec<String>,
     /// Starts of the names that an agent may use outside its main conversation.
     pub side: Vec<String>,
-    /// If the CLI sends another name, the broker puts the right one back, and the call goes on.
-    pub restore: bool,
 }
 
 impl Format for Description {

@@ -151,6 +151,11 @@ impl Reader for Gemini {
             "message" if line["role"] == "assistant" => facts.text(&line["content"]),
             "tool_use" | "tool_result" => facts.failed(Code::ToolUse),
             "result" if line["status"] == "success" => {
+                // The first line names the model that was asked for, and this one the vendor's.
+                let models = line["stats"]["models"].as_object().into_iter().flatten();
+                for (name, _) in models.filter(|(_, used)| used["total_tokens"] != 0) {
+                    facts.0.extend([Fact::Requested(name.clone()), Fact::Model(name.clone())]);
+                }
                 facts.usage(&line["stats"], &["input_tokens"], &["output_tokens"]);
                 facts.finished(self.truncated);
                 self.finished = true;
@@ -180,10 +185,6 @@ impl Reader for Gemini {
                 Fact::Finished { .. } if !has_text => facts.failed(Code::EmptyResponse),
                 Fact::Finished { truncated: true } if self.finished => facts.finished(true),
                 Fact::Finished { truncated } => self.truncated = truncated,
-                // Its first line names the model that was asked for, whichever it then uses.
-                Fact::Model(name) => {
-                    facts.0.extend([Fact::Requested(name.clone()), Fact::Model(name)])
-                }
                 Fact::Failed(_) => facts.0.push(fact),
                 _ => {}
             }

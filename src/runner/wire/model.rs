@@ -35,34 +35,31 @@ impl Wanted {
         spellings(name, &self.models).any(|name| sent.strip_prefix(name).is_some_and(is_snapshot))
     }
 
-    /// Fails unless `sent` is the model that was asked for.
-    fn check(&self, sent: &str) -> Result<(), Error> {
-        if self.is(sent) { Ok(()) } else { Err(self.mismatch(sent)) }
+    /// Puts the name back if the CLI has replaced it, and returns whether it had.
+    pub fn restore(&self, path: &mut String, body: &mut Value) -> bool {
+        let Some(name) = self.name.as_ref().filter(|_| !self.is(named_in(path, body))) else {
+            return false;
+        };
+        match in_path(path) {
+            Some(range) => path.replace_range(range, name),
+            None => body["model"] = name.as_str().into(),
+        }
+        true
     }
 
-    /// As `check`, for the name in a CLI's output, which can be the vendor's own for the model.
+    /// For a call with no broker. The name is from the CLI's output, and can be the vendor's own.
     pub fn check_reported(&self, reported: &str) -> Result<(), Error> {
-        match &self.name {
-            // The vendor resolves this alias itself.
-            Some(name) if name.ends_with("-latest") => Ok(()),
-            _ if spellings(reported, &self.models).any(|name| self.is(name)) => Ok(()),
-            _ => self.check(reported),
+        // The vendor itself resolves a name that ends in `-latest`.
+        let Some(name) = self.name.as_ref().filter(|name| !name.ends_with("-latest")) else {
+            return Ok(());
+        };
+        if spellings(reported, &self.models).any(|reported| self.is(reported)) {
+            return Ok(());
         }
-    }
-
-    /// As `check`, but puts the name back if the adapter says to. Returns whether it did.
-    pub fn enforce(&self, path: &mut String, body: &mut Value) -> Result<bool, Error> {
-        let sent = named_in(path, body);
-        match &self.name {
-            Some(name) if self.models.restore && !self.is(sent) => {
-                match in_path(path) {
-                    Some(range) => path.replace_range(range, name),
-                    None => body["model"] = name.as_str().into(),
-                }
-                Ok(true)
-            }
-            _ => self.check(sent).map(|()| false),
-        }
+        Err(Code::WrongModel.because(format!(
+            "the CLI chose the model {} in place of {name}; ask for that one, or use an API key",
+            shown(reported)
+        )))
     }
 
     /// For an agent's request outside its main conversation, such as a subagent's or a summary.
@@ -78,15 +75,6 @@ impl Wanted {
              \"models\" of an adapter file",
             shown(sent)
         )))
-    }
-
-    fn mismatch(&self, sent: &str) -> Error {
-        Code::WrongModel.because(format!(
-            "the CLI chose the model {} in place of {}; ask for that one, or, if it is an alias, \
-             list it under \"aliases\" in the \"models\" of an adapter file",
-            shown(sent),
-            self.name.as_deref().unwrap_or_default()
-        ))
     }
 }
 

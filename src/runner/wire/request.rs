@@ -43,7 +43,7 @@ pub fn rewrite(
     remove_tools(&mut request, true)?;
     tidy(&mut request);
     filter::apply(head, &mut request, &rules.extra)?;
-    rules.model.enforce(&mut head.path, &mut request)?;
+    rules.model.restore(&mut head.path, &mut request);
     let mut copies = [0; 2];
     fill_in(&mut request, texts, &mut copies);
     for ((name, stand_in), copies) in ["prompt", "system prompt"].iter().zip(texts).zip(copies) {

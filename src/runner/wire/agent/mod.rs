@@ -87,7 +87,7 @@ impl Warden {
         if !is_main || self.rules.model.is_left_to_cli() {
             return self.rules.model.check_side_request(&sent);
         }
-        if self.rules.model.enforce(&mut head.path, request)? {
+        if self.rules.model.restore(&mut head.path, request) {
             self.substitute.get_or_init(|| sent);
         }
         Ok(())
