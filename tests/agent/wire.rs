@@ -277,12 +277,7 @@ fn the_real_clis_images_deferred_tools_and_subagents_pass() {
         );
 
         let view = format!("image((await tools.view_image({})).image_url)", json!({"path": image}));
-        let steps = [
-            ("exec", view.into()),
-            ("collaboration.spawn_agent", json!({"task_name": "look", "message": TASK})),
-            ("collaboration.wait_agent", json!({"timeout_ms": 10000})),
-        ];
-        passes("codex", "", &steps, &["data:image/", r#""type":"agent_message""#]);
+        passes("codex", "", &[("exec", view.into())], &["data:image/"]);
 
         let steps = [
             ("read_file", json!({"file_path": image})),

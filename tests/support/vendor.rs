@@ -468,10 +468,6 @@ fn responses(script: &Script) -> Wire {
             }),
         };
         let mut item = with(&item, json!({"id": id, "status": "in_progress"}));
-        if let Some((namespace, name)) = item["name"].as_str().and_then(|name| name.split_once('.'))
-        {
-            item = with(&item, json!({"namespace": namespace, "name": name}));
-        }
         emit("output_item.added", json!({"output_index": index, "item": item}));
         match part {
             Part::Text(deltas) => {
