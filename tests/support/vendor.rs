@@ -83,6 +83,14 @@ pub struct Call {
     pub body: Value,
 }
 
+impl Call {
+    /// From the body, or from Gemini's path.
+    pub fn model(&self) -> &str {
+        let in_path = || self.head.split_once("/models/")?.1.split(':').next();
+        self.body["model"].as_str().or_else(in_path).unwrap_or("")
+    }
+}
+
 #[derive(Clone)]
 pub struct Vendor(Arc<Mutex<State>>);
 

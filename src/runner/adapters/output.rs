@@ -64,7 +64,10 @@ struct ClaudeCode {
 impl Reader for ClaudeCode {
     fn read(&mut self, line: &Value, facts: &mut Facts) {
         match word(&line["type"]) {
-            "system" if line["subtype"] == "init" => facts.model(&line["model"]),
+            "system" if line["subtype"] == "init" => {
+                facts.model(&line["model"]);
+                facts.0.extend(line["model"].as_str().map(|name| Fact::Requested(name.into())));
+            }
             "stream_event" => {
                 self.streamed = true;
                 self.stream.read(&line["event"], facts);
@@ -148,6 +151,11 @@ impl Reader for Gemini {
             "message" if line["role"] == "assistant" => facts.text(&line["content"]),
             "tool_use" | "tool_result" => facts.failed(Code::ToolUse),
             "result" if line["status"] == "success" => {
+                // The first line names the model that was asked for, and this one the vendor's.
+                let models = line["stats"]["models"].as_object().into_iter().flatten();
+                for (name, _) in models.filter(|(_, used)| used["total_tokens"] != 0) {
+                    facts.0.extend([Fact::Requested(name.clone()), Fact::Model(name.clone())]);
+                }
                 facts.usage(&line["stats"], &["input_tokens"], &["output_tokens"]);
                 facts.finished(self.truncated);
                 self.finished = true;
