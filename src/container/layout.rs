@@ -1,11 +1,12 @@
 //! A Plan's tree, in the terms that an engine has.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use crate::plan::{Execute, Kind, Mask, Node, Plan};
+use crate::plan::{Execute, Kind, Mask, Node, Plan, SEARCH_ONLY};
 
 pub const PROGRAM: &str = "/.safe-cli/init";
 pub const DOOR: &str = "/.safe-cli/door";
@@ -19,6 +20,14 @@ pub struct Layout {
     pub flags: Vec<String>,
 }
 
+/// What is beneath a mount.
+enum Beneath {
+    Host,
+    Private,
+    /// This directory of ours on the host.
+    Made(PathBuf),
+}
+
 impl Layout {
     pub fn new(plan: &Plan, scratch: &Path, door: &Path) -> Result<Self, Error> {
         let beyond = |what: &str, path: &Path| {
@@ -30,12 +39,22 @@ impl Layout {
         if let Some(cgroup) = &plan.cgroup {
             return Err(beyond("a limit in a cgroup of ours", cgroup.base.as_ref()));
         }
-        let is_private = |node: &&Node| matches!(node.kind, Kind::Private { .. });
-        let private: Vec<_> = plan.nodes.iter().filter(is_private).map(|node| &node.path).collect();
         let mut layout = Self::default();
+        // Each mount so far, with the directory on the host in which we make what is beneath it.
+        let mut mounts: Vec<(&Path, Beneath)> = Vec::new();
+        let mut modes = Vec::new();
         for (index, node @ Node { path, kind, create, .. }) in plan.nodes.iter().enumerate() {
-            let own = scratch.join(index.to_string());
+            let above = mounts.iter().rev().find(|(mount, _)| *create && path.starts_with(mount));
+            let is_in_private = matches!(above, Some((_, Beneath::Private)));
+            let made = match above {
+                Some((mount, Beneath::Made(directory))) => {
+                    path.strip_prefix(mount).ok().map(|rest| directory.join(rest))
+                }
+                _ => None,
+            };
+            let own = made.clone().unwrap_or_else(|| scratch.join(index.to_string()));
             let is_engines = path.starts_with("/proc")
+                || *kind == Kind::Cgroup
                 || path.starts_with("/dev") && !path.starts_with("/dev/shm");
             match kind {
                 Kind::Host(host)
@@ -44,42 +63,48 @@ impl Layout {
                 {
                     return Err(beyond("a device", path));
                 }
-                Kind::Cgroup => {}
                 _ if is_engines => {}
                 // Pid 1 makes these.
-                Kind::Directory | Kind::Link(_) | Kind::File(_)
-                    if *create && private.iter().any(|above| path.starts_with(above)) => {}
-                // The skeleton is an image that runs share, so it has no name that is not granted.
-                Kind::Ungranted(_) => {}
-                Kind::Directory | Kind::Parent => layout.skeleton.push((path.clone(), None)),
+                Kind::Directory | Kind::Link(_) | Kind::File(_) if is_in_private => {}
+                Kind::Link(target) if made.is_some() => symlink(target, &own)?,
                 Kind::Link(target) => layout.skeleton.push((path.clone(), Some(target.clone()))),
+                Kind::Directory | Kind::Parent if made.is_none() && is_in_image(path) => {
+                    layout.skeleton.push((path.clone(), None));
+                }
                 // Without a `noexec` mount, the loader could be used to start it.
                 Kind::Host(host) if host.write && host.execute == Execute::No => {
                     return Err(beyond("a writable grant under an execution limit", path));
                 }
-                Kind::Host(host) => layout.bind(node.on_host(), path, host.write)?,
+                Kind::Host(host) => {
+                    if let Some(point) = made {
+                        if host.directory { fs::create_dir(point) } else { fs::write(point, "") }?;
+                    }
+                    layout.bind(node.on_host(), path, host.write)?;
+                    mounts.push((path, Beneath::Host));
+                }
                 Kind::Private { execute } => {
+                    made.map(fs::create_dir).transpose()?;
                     let (size, execute) =
                         (plan.limits.private_bytes, if *execute { "exec" } else { "noexec" });
                     layout.flags.push(format!(
                         "--tmpfs={}:rw,nosuid,nodev,{execute},mode=777,size={size}",
                         plain(path)?
                     ));
+                    mounts.push((path, Beneath::Private));
                 }
-                Kind::File(contents) => fs::write(&own, contents)
-                    .map_err(Error::from)
-                    .and_then(|()| layout.bind(&own, path, false))?,
-                Kind::Mask(mask) => {
-                    if *mask == Mask::File { fs::write(&own, "") } else { fs::create_dir(&own) }?;
-                    // An empty directory shows nothing, and one that cannot be listed cannot be removed.
-                    fs::set_permissions(
-                        &own,
-                        Permissions::from_mode(if *mask == Mask::File { 0 } else { 0o500 }),
-                    )?;
-                    layout.bind(&own, path, false)?;
+                _ => {
+                    let mode = make(&own, kind)?.ok_or_else(|| beyond("this rule", path))?;
+                    modes.push((own.clone(), mode));
+                    if made.is_none() {
+                        layout.bind(&own, path, false)?;
+                        mounts.push((path, Beneath::Made(own)));
+                    }
                 }
-                _ => return Err(beyond("this rule", path)),
             }
+        }
+        // Last, and the deepest first, since some modes keep us out.
+        for (path, mode) in modes.into_iter().rev() {
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
         }
         // A mount point cannot be renamed.
         for held in
@@ -101,6 +126,36 @@ impl Layout {
         ));
         Ok(())
     }
+}
+
+/// The engine makes mount points of its own in these directories, so they cannot be read-only
+/// mounts. They can be listed, and hold nothing of the user's.
+fn is_in_image(directory: &Path) -> bool {
+    ["/.safe-cli", "/etc", "/sys"].iter().any(|tree| directory.starts_with(tree))
+        || ["/run", "/var"].iter().any(|top| directory == Path::new(top))
+}
+
+/// Makes a file or directory of the sandbox's own, and returns the mode that it is to have.
+fn make(path: &Path, kind: &Kind) -> io::Result<Option<u32>> {
+    let mode = match kind {
+        Kind::Directory => fs::create_dir(path).and(Ok(0o755)),
+        Kind::Parent | Kind::ParentMount => fs::create_dir(path).and(Ok(SEARCH_ONLY)),
+        Kind::Mask(Mask::Directory) | Kind::Ungranted(Mask::Directory) => {
+            fs::create_dir(path).and(Ok(0))
+        }
+        Kind::Mask(Mask::File) | Kind::Ungranted(Mask::File) => fs::write(path, "\n").and(Ok(0)),
+        Kind::File(contents) => fs::write(path, contents).and(Ok(0o644)),
+        Kind::Scripts(scripts) => {
+            fs::create_dir(path)?;
+            for (name, text) in scripts {
+                fs::write(path.join(name), text)?;
+                fs::set_permissions(path.join(name), Permissions::from_mode(0o755))?;
+            }
+            Ok(0o755)
+        }
+        _ => return Ok(None),
+    };
+    mode.map(Some)
 }
 
 /// An engine would read any other path as further options.

@@ -10,12 +10,11 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-
-use tempfile::TempDir;
 
 use self::layout::Layout;
 use crate::plan::Plan;
@@ -39,7 +38,16 @@ impl From<io::Error> for Error {
 /// It ends when the supervisor's channel closes, however that happens.
 pub struct Container {
     client: Child,
-    _scratch: TempDir,
+    _scratch: Scratch,
+}
+
+/// The directory that has the sandbox's own files. Some have modes that `TempDir` cannot remove.
+struct Scratch(PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        host::tree::remove(&self.0);
+    }
 }
 
 impl Container {
@@ -55,9 +63,10 @@ impl Container {
             .prefix("safe-cli-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in("/dev/shm")?;
-        let [door, log] = ["door", "log"].map(|name| scratch.path().join(name));
+        let scratch = Scratch(scratch.keep());
+        let [door, log] = ["door", "log"].map(|name| scratch.0.join(name));
         let listener = UnixListener::bind(&door)?;
-        let mut command = engine.run(&Layout::new(plan, scratch.path(), &door)?, scratch.path())?;
+        let mut command = engine.run(&Layout::new(plan, &scratch.0, &door)?, &scratch.0)?;
         let client = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())

@@ -78,12 +78,10 @@ fn start(plan: &Plan, stdio: [OwnedFd; 3], channel: &Channel) -> Result<Pid, Err
 fn find(Node { path, kind, .. }: &Node) -> io::Result<Option<File>> {
     let is_absent = path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
     match kind {
-        // The engine has only the usual devices, and masks in /proc of its own.
-        _ if is_absent && (path.starts_with("/dev") || path.starts_with("/proc")) => {
+        // The engine has only the usual devices, and its own masks in /proc and /sys.
+        _ if is_absent && ["/dev", "/proc", "/sys"].iter().any(|tree| path.starts_with(tree)) => {
             return Ok(None);
         }
-        // The engine mounts the container's own cgroup.
-        Kind::Cgroup if is_absent => return Ok(None),
         Kind::Directory if is_absent => fs::create_dir(path)?,
         Kind::Link(target) if is_absent => symlink(target, path)?,
         Kind::File(contents) if is_absent => fs::write(path, contents)?,
