@@ -202,7 +202,8 @@ fn judge(before: &Snapshot, outside: &Effects, inside: &Effects) -> Verdict {
         ("what ran afterwards", outside.afterwards != inside.afterwards),
     ];
     let streams = streams.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name.into());
-    let differences: Vec<String> = streams.chain(outside.files.differences(&inside.files)).collect();
+    let differences: Vec<String> =
+        streams.chain(outside.files.differences(&inside.files)).collect();
     if differences.is_empty() {
         return Verdict::Same;
     }

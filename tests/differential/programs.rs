@@ -22,6 +22,7 @@ const AREAS: [&str; 8] = [
     include_str!("jobs/system.toml"),
 ];
 const LEAST_PERCENT_SAME: usize = 95;
+const SOCKET_FLAG: &str = "--allow-syscall @unix-sockets";
 
 /// A table in one of the files. Its key is the job's name.
 #[derive(Deserialize)]
@@ -33,7 +34,7 @@ struct Case {
     prints: String,
     /// Why it is expected to fail inside.
     fails: Option<String>,
-    /// It binds a named Unix socket, so it is expected to fail where Landlock cannot confine those.
+    /// It binds a named Unix socket, which takes `SOCKET_FLAG` where Landlock cannot confine those.
     #[serde(default)]
     binds_socket: bool,
     /// Its `flags` come after `--write .`.
@@ -44,25 +45,32 @@ struct Case {
 }
 
 impl Case {
-    fn run(&self) -> Outcome {
-        Job { flags: format!("--write . {}", self.job.flags), ..self.job.clone() }.run()
+    /// The verdict, if it is the expected one.
+    fn check(&self, more_flags: &str, should_fail: bool) -> Result<Verdict, String> {
+        let flags = format!("--write . {} {more_flags}", self.job.flags);
+        let Outcome { verdict, outside, inside } = Job { flags, ..self.job.clone() }.run();
+        let problem = match (&verdict, should_fail) {
+            _ if outside.code != 0 || !outside.out.contains(&self.prints) => {
+                "does not do its work outside"
+            }
+            (Verdict::Same, false) | (Verdict::FailedLoudly, true) => return Ok(verdict),
+            (Verdict::Same, true) => "is marked as failing, and works",
+            (Verdict::FailedLoudly, false) => "fails inside, and is not marked so",
+            (Verdict::Different(how), _) => how,
+        };
+        Err(format!("{problem}\n  outside: {outside:?}\n  inside: {inside:?}"))
     }
 
-    fn reason_to_fail(&self, landlock_abi: u8) -> Option<&str> {
-        let no_sockets = self.binds_socket && landlock_abi < SOCKET_ABI;
-        self.fails.as_deref().or(no_sockets.then_some("this Landlock needs @unix-sockets for it"))
+    fn run(&self, landlock_abi: u8) -> Result<Verdict, String> {
+        if self.needs_socket_flag(landlock_abi) {
+            self.check("", true)?;
+            return self.check(SOCKET_FLAG, self.fails.is_some());
+        }
+        self.check("", self.fails.is_some())
     }
 
-    fn problem(&self, outcome: &Outcome, landlock_abi: u8) -> Option<String> {
-        if outcome.outside.code != 0 || !outcome.outside.out.contains(&self.prints) {
-            return Some("does not do its work outside".into());
-        }
-        match (&outcome.verdict, self.reason_to_fail(landlock_abi)) {
-            (Verdict::Same, None) | (Verdict::FailedLoudly, Some(_)) => None,
-            (Verdict::Same, Some(_)) => Some("is marked as failing, and works".into()),
-            (Verdict::FailedLoudly, None) => Some("fails inside, and is not marked so".into()),
-            (Verdict::Different(how), _) => Some(how.clone()),
-        }
+    fn needs_socket_flag(&self, landlock_abi: u8) -> bool {
+        self.binds_socket && landlock_abi < SOCKET_ABI
     }
 }
 
@@ -70,7 +78,9 @@ fn cases() -> Vec<(String, Case)> {
     let word = std::env::var("SAFE_CLI_TEST_JOBS").unwrap_or_default();
     let parse = |text| toml::from_str::<BTreeMap<String, Case>>(text).unwrap();
     let cases = AREAS.into_iter().flat_map(parse).filter(|(name, _)| name.contains(&word));
-    cases.inspect(|(name, case)| assert!(case.unknown.is_empty(), "{name}: {:?}", case.unknown)).collect()
+    cases
+        .inspect(|(name, case)| assert!(case.unknown.is_empty(), "{name}: {:?}", case.unknown))
+        .collect()
 }
 
 #[test]
@@ -83,8 +93,8 @@ fn real_programs_give_the_same_result_or_fail_loudly() {
         for _ in 0..thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {
                 while let Some((name, case)) = next() {
-                    let outcome = case.run();
-                    finished.lock().unwrap().push((name, case, outcome));
+                    let result = case.run(landlock_abi);
+                    finished.lock().unwrap().push((name, case, result));
                 }
             });
         }
@@ -93,16 +103,18 @@ fn real_programs_give_the_same_result_or_fail_loudly() {
     // The test harness captures `eprintln!`, and the count is wanted from a run that passes too.
     let mut report = std::io::stderr();
     let (mut same, mut problems) = (0, 0);
-    for (name, case, outcome) in finished.into_inner().unwrap() {
-        same += usize::from(outcome.verdict == Verdict::Same);
-        if let Some(problem) = case.problem(&outcome, landlock_abi) {
-            let Outcome { outside, inside, .. } = outcome;
-            writeln!(report, "{name}: {problem}\n  outside: {outside:?}\n  inside: {inside:?}")
-                .unwrap();
-            problems += 1;
-        } else if let Some(reason) = case.reason_to_fail(landlock_abi) {
-            writeln!(report, "{name}: fails loudly, since {reason}").unwrap();
-        }
+    for (name, case, result) in finished.into_inner().unwrap() {
+        same += usize::from(result == Ok(Verdict::Same));
+        problems += usize::from(result.is_err());
+        let note = match (result, &case.fails) {
+            (Err(problem), _) => problem,
+            (_, Some(reason)) => format!("fails loudly: {reason}"),
+            _ if case.needs_socket_flag(landlock_abi) => {
+                format!("the same with {SOCKET_FLAG}, and fails loudly without")
+            }
+            _ => continue,
+        };
+        writeln!(report, "{name}: {note}").unwrap();
     }
     writeln!(report, "{same} of {} jobs gave the same result", cases.len()).unwrap();
     assert_eq!(problems, 0);
