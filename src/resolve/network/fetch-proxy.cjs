@@ -4,7 +4,8 @@
 'use strict';
 
 const builtIn = global.fetch;
-if (builtIn && !process.versions.bun && !process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) {
+const isNode = !process.versions.bun && !process.versions.deno;
+if (builtIn && isNode && !process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) {
   const current = Symbol.for('undici.globalDispatcher.1');
   let agent;
 

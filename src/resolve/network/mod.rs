@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::unix::ffi::OsStrExt;
 
 use super::environment::Environment;
 use super::{Error, Tree};
@@ -66,7 +67,8 @@ pub(super) fn add(
         } else {
             format!("localhost,{ours},::1,{HOSTNAME}")
         };
-        point_at_proxy(&listen(Service::Proxy), &direct, env, tree);
+        point_at_proxy(&listen(Service::Proxy), &direct, env);
+        preload_node(args, env, tree);
         let reachable = forwarded
             .iter()
             .filter(|_| host_loopback)
@@ -124,7 +126,7 @@ pub fn placeholder(route: &str) -> String {
 }
 
 /// These replace what the policy passed: the host's proxy is out of reach, and has credentials.
-fn point_at_proxy(url: &str, direct: &str, env: &mut Environment, tree: &mut Tree) {
+fn point_at_proxy(url: &str, direct: &str, env: &mut Environment) {
     for (name, value) in [("HTTP_PROXY", url), ("HTTPS_PROXY", url), ("NO_PROXY", direct)] {
         env.extend(
             [name.into(), name.to_lowercase()].map(|name: String| (name.into(), value.into())),
@@ -132,6 +134,15 @@ fn point_at_proxy(url: &str, direct: &str, env: &mut Environment, tree: &mut Tre
     }
     env.retain(|name, _| !name.eq_ignore_ascii_case("ALL_PROXY"));
     env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+}
+
+/// Sends `fetch` through the proxy on a Node that is too old for `NODE_USE_ENV_PROXY`.
+fn preload_node(args: &[OsString], env: &mut Environment, tree: &mut Tree) {
+    // Under its permission model Node may not read the script, and would stop before it started.
+    let mut words = args.iter().flat_map(|arg| arg.as_bytes().split(u8::is_ascii_whitespace));
+    if words.any(|word| word == b"--permission" || word == b"--experimental-permission") {
+        return;
+    }
     tree.insert(NODE_PRELOAD, Kind::File(include_bytes!("fetch-proxy.cjs").into()));
     let options = env.entry("NODE_OPTIONS".into()).or_default();
     options.push(OsStr::new(if options.is_empty() { "--require " } else { " --require " }));
