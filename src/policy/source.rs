@@ -16,8 +16,9 @@ macro_rules! built_in {
     };
 }
 
-pub const BUILT_IN: [(&str, &str); 13] = built_in!(
+pub const BUILT_IN: [(&str, &str); 14] = built_in!(
     "default",
+    "system-settings",
     "strict",
     "git",
     "python",

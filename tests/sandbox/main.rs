@@ -32,6 +32,7 @@ mod processes;
 mod report;
 mod search_path;
 mod secrets;
+mod settings;
 mod startup;
 mod stored;
 mod syscalls;
