@@ -30,13 +30,17 @@ const SECRETS: &str = "
     /etc/docker/daemon.json /etc/containers/auth.json /etc/kubernetes/admin.conf";
 
 /// These lie in a directory that has to be granted whole, so they are denied by name.
-const DENIED: &str = "/etc/libreoffice/registry/oo-ldap.xcd";
+const DENIED: &str = "
+    /etc/libreoffice/registry/oo-ldap.xcd
+    /etc/java/java-21-openjdk/java-21-openjdk/conf/management/jmxremote.password";
 
 /// Runs `safe-cli exec` on a host where `set_up` has run, which can call `plant TEXT PATH...`.
 fn exec_after(w: &World, set_up: &str, flags: &str, command: &str) -> Ran {
     let script = format!(
         r#"plant() {{ text=$1; shift; mkdir -p $(dirname "$@"); echo $text | tee "$@" > /dev/null; }}
+        cp /etc/ld.so.cache .
         for place in /etc /var/lib /var/cache; do mount -t tmpfs -o mode=755 none $place; done
+        mv ld.so.cache /etc
         {set_up}
         exec "$SAFE_CLI" exec {flags} -- {command}"#
     );
