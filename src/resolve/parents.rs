@@ -61,7 +61,7 @@ pub(super) fn add_ungranted(caller: &Caller, policy: &Policy, cwd: &Path, tree: 
         }
         for entry in entries.iter().filter(|_| entries.len() <= MAX_ENTRIES) {
             let path = entry.path();
-            if !tree.uses(&path) && !is_system(&path) && !is_reserved(&path) {
+            if !tree.uses(&path) && !is_system(&path) && !is_left_out(caller, &path) {
                 let kind = entry.file_type();
                 let is_directory =
                     kind.is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && path.is_dir());
@@ -83,7 +83,11 @@ fn is_system(path: &Path) -> bool {
         || SYSTEM_DIRECTORIES.iter().any(|directory| path == Path::new(directory))
 }
 
-/// The launcher uses hidden names in the root.
-fn is_reserved(path: &Path) -> bool {
+/// The launcher uses hidden names in the root. The user's and the system's npm settings hold
+/// tokens, and Yarn stops at one that it cannot read, so it must not be told to ask for them.
+fn is_left_out(caller: &Caller, path: &Path) -> bool {
+    let is_at_home = path.parent() == Some(caller.real_home());
     path.as_os_str().as_encoded_bytes().starts_with(b"/.")
+        || is_at_home && (path.ends_with(".npmrc") || path.ends_with(".yarnrc"))
+        || path.starts_with("/usr") && path.ends_with("npmrc")
 }

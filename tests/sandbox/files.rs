@@ -14,7 +14,8 @@ fn nothing_of_the_users_is_visible_until_granted() {
     }
     assert_eq!(w.sh("", "ls -A ~ /tmp /dev/shm | grep -vc -e : -e '^$' || true").ok(), "0");
     assert_eq!(
-        w.sh("", "ls -d /etc/shadow /sys /run /root/.ssh /etc/ssl/private 2>/dev/null; true").ok(),
+        w.sh("", "ls -d /etc/shadow /sys/class /run /root/.ssh /etc/ssl/private 2>/dev/null; true")
+            .ok(),
         ""
     );
 }

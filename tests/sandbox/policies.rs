@@ -163,7 +163,8 @@ fn every_shipped_policy_runs_and_gives_a_reason_for_each_entry() {
     let w = World::new();
     for (name, text) in BUILT_IN {
         assert!(has_reasons("", &serde_json::from_str(text).unwrap()), "{name}");
-        let mut command = w.exec(&format!("--policy {name}"), &["true"]);
+        let base = if name == "system-settings" { "--policy default" } else { "" };
+        let mut command = w.exec(&format!("{base} --policy {name}"), &["true"]);
         command.env("ANTHROPIC_API_KEY", "sk-made-up").run().ok();
     }
 }
