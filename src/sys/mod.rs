@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod descriptor;
+mod dnotify;
 mod mount;
 mod notify;
 mod privilege;
@@ -10,6 +11,7 @@ mod process;
 mod trace;
 
 pub use descriptor::*;
+pub use dnotify::*;
 pub use mount::*;
 pub use notify::*;
 pub use privilege::*;

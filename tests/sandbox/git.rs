@@ -1,6 +1,39 @@
 //! Git works inside, and the command cannot steer git outside.
 
-use crate::support::{SECRET, World};
+mod config_writes;
+mod nested;
+mod settings;
+mod vetting;
+
+use std::path::Path;
+
+use crate::support::{Ran, SECRET, World};
+
+/// A command that leaves a mark beside the project when git on the host runs it.
+fn payload(w: &World) -> String {
+    format!("touch {}", w.name("../ran"))
+}
+
+/// Runs `test` with each `PATH` that finds another git.
+fn with_each_git(test: impl Fn(&str)) {
+    for directory in ["/usr/bin", "/usr/local/bin"] {
+        if Path::new(directory).join("git").exists() {
+            test(&format!("export PATH={directory}:/usr/bin:/bin"));
+        }
+    }
+}
+
+/// Runs `line` in the sandbox, from a shell on the host that has run `setup`.
+fn inside(w: &World, setup: &str, flags: &str, line: &str) -> Ran {
+    let line = line.replace('\'', r"'\''");
+    w.host(&format!("{setup}; $SAFE_CLI exec {flags} -- bash -ec '{line}'"))
+}
+
+/// Asserts that the command itself failed, and that this was said.
+#[track_caller]
+fn fails(ran: Ran, reason: &str) {
+    assert!(![0, 125].contains(&ran.code) && ran.err.contains(reason), "{ran:?}");
+}
 
 fn repository() -> World {
     let w = World::new();
@@ -115,9 +148,9 @@ fn a_forged_worktree_pointer_grants_nothing() {
     w.host("git worktree add -q ../linked && mkdir -p ../forged/fake").ok();
     let read = "cd ../forged && $SAFE_CLI exec --policy git --write . -- cat ../project/.git/HEAD";
     w.host("cp ../linked/.git ../forged/.git").ok();
-    w.host(read).denied("No such file");
+    w.host(read).denied("Permission denied");
     w.host("cd ../forged; echo 'gitdir: fake' > .git; echo $PWD/.git > fake/gitdir; echo ../../project/.git > fake/commondir").ok();
-    w.host(read).denied("No such file");
+    w.host(read).denied("Permission denied");
     w.host(&read.replace("forged", "linked")).ok();
 }
 

@@ -8,11 +8,13 @@ use regex::bytes::RegexBuilder;
 
 use super::GitDirectories;
 use super::config::{self, MAX_INCLUDE_DEPTH, Setting};
+use super::user;
 use crate::host::{self, Caller};
 
 /// The text of `core.excludesFile` and then of `info/exclude`, for the work tree at `root`.
 pub fn excludes(caller: &Caller, root: &Path, git: Option<&GitDirectories>) -> Vec<u8> {
-    let mut configs = config::of_user(caller);
+    let mut configs = Vec::from_iter(user::system_config(caller));
+    configs.extend(user::global_configs(caller));
     configs.extend(
         git.iter().flat_map(|git| [git.common.join("config"), git.own.join("config.worktree")]),
     );
@@ -20,7 +22,7 @@ pub fn excludes(caller: &Caller, root: &Path, git: Option<&GitDirectories>) -> V
     let setting =
         configs.iter().rev().find_map(|path| last_setting(caller, path, git_directory, 0));
     let global = setting
-        .map_or_else(|| config::usual_ignore_file(caller), |setting| setting.path(caller, root));
+        .map_or_else(|| user::xdg_file(caller, "ignore"), |setting| setting.path(caller, root));
 
     let mut text = Vec::new();
     for path in [global].into_iter().chain(git.map(|git| git.common.join("info/exclude"))) {

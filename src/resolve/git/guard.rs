@@ -1,16 +1,29 @@
-//! Paths that git would obey, and that no mount can hold because they do not exist.
+//! What is checked once the command is dead, because no mount could cover it.
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
+use super::config_writes::ConfigWrites;
+use super::hooks;
+use super::quarantine::Quarantine;
+use super::survey::{Site, Survey};
+use super::vet::{self, Baseline};
 use crate::host;
+use crate::resolve::Tree;
 
-/// What is checked once the command is dead.
 #[derive(Default)]
-pub struct Guards(pub(super) Vec<Guard>);
+pub struct Guards {
+    pub(super) absent: BTreeSet<Absent>,
+    pub(super) writable: Writable,
+    pub(super) survey: Survey,
+    pub(super) baseline: Baseline,
+    /// The repositories and submodule paths that were known before the run.
+    pub(super) sites: BTreeSet<Site>,
+    /// The read-only mounts of the repositories that only the survey found.
+    pub(super) nested_mounts: BTreeSet<PathBuf>,
+    pub(super) config_writes: Vec<ConfigWrites>,
+}
 
 /// A change that was meant for git on the host, and does not stand.
 pub struct Blocked {
@@ -20,78 +33,119 @@ pub struct Blocked {
 }
 
 impl Guards {
+    /// The absent paths that git would obey. Each is moved aside if the command creates it.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().map(|guard| &*guard.path)
+        self.absent.iter().map(|absent| &*absent.path)
+    }
+
+    /// The work trees and bare repositories that were found before the run.
+    pub fn repositories(&self) -> impl Iterator<Item = &Path> {
+        self.sites.iter().map(Site::path).filter(|path| path.exists())
+    }
+
+    /// The writable directories that were too far, or too large, to search before the run. A
+    /// repository beneath one has no read-only mounts.
+    pub fn unexplored(&self) -> impl Iterator<Item = &Path> {
+        self.survey.unexplored().iter().map(|path| &**path)
+    }
+
+    /// Whether a write to `path` succeeds, and is then moved aside unless it is harmless. This
+    /// goes by the names of git's files beneath a `.git`.
+    pub fn vets(&self, path: &Path) -> bool {
+        let names: Vec<_> = path.iter().skip_while(|name| *name != ".git").collect();
+        let obeyed = ["config", "config.worktree", "git-rebase-todo"];
+        let is_obeyed = names.contains(&OsStr::new("hooks"))
+            || names.last().is_some_and(|last| obeyed.iter().any(|name| last == name));
+        is_obeyed && self.writable.contains(path) && !self.baseline.is_granted(path)
     }
 
     /// For a tree that git on the host never reads, such as a workspace.
     pub fn forget_beneath(&mut self, directory: &Path) {
-        self.0.retain(|guard| !guard.path.starts_with(directory));
+        self.absent.retain(|absent| !absent.path.starts_with(directory));
+        self.sites.retain(|site| !site.path().starts_with(directory));
+        self.config_writes.retain(|writes| !writes.config.starts_with(directory));
+        self.survey.forget_beneath(directory);
+        self.writable.0.retain(|path, _| !Path::new(path).starts_with(directory));
+    }
+
+    /// Leaves nested repositories to the check after the run, where there can be no mounts.
+    pub fn unmount_nested(&mut self, tree: &mut Tree) {
+        let mounts = std::mem::take(&mut self.nested_mounts);
+        for path in &mounts {
+            tree.unmount(path);
+        }
+        self.writable.0.retain(|path, _| !mounts.contains(Path::new(path)));
+        self.config_writes.retain(|writes| !mounts.contains(&writes.config));
     }
 
     pub fn check(&self) -> Vec<Blocked> {
-        let blocked = self.0.iter().filter_map(|guard| {
-            let made = format!("the command made {}, which git would obey", guard.path.display());
-            Some(match guard.check().transpose()? {
-                Ok(aside) => Blocked {
-                    message: format!("{made}; it is now {}", aside.display()),
-                    moved_to: Some(aside),
-                },
-                Err(error) => Blocked {
-                    message: format!(
-                        "{made}, and moving it failed: {}; remove it",
-                        host::describe(&error)
-                    ),
-                    moved_to: None,
-                },
-            })
-        });
-        blocked.collect()
+        let mut quarantine = Quarantine::new(&self.writable);
+        for writes in self.config_writes.iter().filter(|writes| writes.lost_one(self.survey.start))
+        {
+            let config = writes.config.display();
+            quarantine.report(format!(
+                "git could not save a setting, such as a branch's upstream, in the read-only \
+                 {config}; add --write .git/config to let it"
+            ));
+        }
+        for absent in &self.absent {
+            absent.check(&mut quarantine);
+        }
+        let mut sites = self.survey.after(&self.writable, &mut quarantine);
+        sites.extend(self.sites.iter().cloned());
+        vet::sites(self, sites, &mut quarantine);
+        quarantine.finish()
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Guard {
-    pub path: PathBuf,
-    /// The first step on the way that was absent. Those above it were held, so are what they were.
-    pub(super) first_absent: PathBuf,
+/// Where the command can write on the host: each mount, and whether it is writable.
+#[derive(Default)]
+pub(super) struct Writable(BTreeMap<OsString, bool>);
+
+impl Writable {
+    pub fn of(tree: &Tree) -> Self {
+        let mut mounts = BTreeMap::new();
+        for (top, _) in tree.directories().filter(|(_, host)| host.write) {
+            let beneath = tree.beneath(top).map(|(path, _)| path);
+            mounts.extend(beneath.chain([top]).map(|path| (path.into(), tree.writable(path))));
+        }
+        Self(mounts)
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        path.ancestors().find_map(|above| self.0.get(above.as_os_str())) == Some(&true)
+    }
 }
 
-impl Guard {
-    /// If the command has created the path, moves it aside and says where.
-    fn check(&self) -> io::Result<Option<PathBuf>> {
-        for step in self.path.ancestors().collect::<Vec<_>>().into_iter().rev().skip(1) {
-            let parent = step.parent().unwrap_or(step);
-            let about = match with_permission(parent, || step.symlink_metadata()) {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-                {
-                    break;
-                }
-                about => about?,
-            };
-            if step == self.path || about.is_symlink() && step.starts_with(&self.first_absent) {
-                let mut aside = step.as_os_str().to_owned();
-                aside.push(format!(
-                    ".blocked-{}",
-                    UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
-                ));
-                return with_permission(parent, || fs::rename(step, &aside))
-                    .and(Ok(Some(aside.into())));
+/// A path that git would obey, and that cannot be a mount point because it does not exist.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Absent {
+    pub path: PathBuf,
+    /// The first step on the way that was absent.
+    pub first_absent: PathBuf,
+}
+
+impl Absent {
+    /// Moves aside the path if it exists now, or else a new link on the way to it.
+    fn check(&self, quarantine: &mut Quarantine) {
+        let mut steps: Vec<_> =
+            self.path.ancestors().take_while(|step| step.starts_with(&self.first_absent)).collect();
+        while let Some(step) = steps.pop() {
+            let is_reachable = step.parent().is_some_and(|parent| quarantine.unlock(parent));
+            let Some(Ok(metadata)) = is_reachable.then(|| step.symlink_metadata()) else { return };
+            if metadata.is_symlink() || step == self.path && !holds_only_lfs_hooks(step) {
+                return quarantine.move_aside(step, "");
             }
         }
-        Ok(None)
     }
 }
 
-/// The command may have taken the owner's permissions from the directory, to hide its work.
-fn with_permission<T>(directory: &Path, act: impl Fn() -> io::Result<T>) -> io::Result<T> {
-    match act() {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            let mode = directory.metadata()?.permissions().mode();
-            fs::set_permissions(directory, Permissions::from_mode(mode | 0o700))
-                .and_then(|()| act())
-        }
-        done => done,
-    }
+/// git-lfs makes the directory for its hooks if there is none.
+fn holds_only_lfs_hooks(directory: &Path) -> bool {
+    let files = hooks::files(directory);
+    let is_stock = |path: &PathBuf| {
+        let text = host::read_settings(path).unwrap_or_default();
+        !path.is_symlink() && hooks::is_stock_lfs_hook(path.file_name().unwrap_or_default(), &text)
+    };
+    !files.is_empty() && files.iter().all(is_stock)
 }

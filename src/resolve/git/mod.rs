@@ -1,16 +1,28 @@
 //! Keeps git working inside, and keeps the command from steering git on the host.
+//!
+//! Before a run, `repository` and `survey` find the repositories, `protect` makes what git obeys in
+//! them read-only, and `settings` gives git the user's config. Afterwards `guard` has `vet` check
+//! what no mount could cover.
 
 mod config;
+mod config_writes;
 mod error;
 mod excludes;
 mod guard;
 mod history;
+mod hooks;
 mod index;
+mod keys;
 mod objects;
 mod protect;
+mod quarantine;
 mod redact;
 mod repository;
 mod settings;
+mod survey;
+mod user;
+mod vet;
+mod visibility;
 
 pub use error::Error;
 pub use excludes::excludes;
@@ -27,10 +39,9 @@ pub(super) use settings::carry_settings;
 /// A fuzz target for the index and the config.
 #[cfg(any(test, feature = "fuzz"))]
 pub fn fuzz_git(bytes: &[u8]) {
-    index::parse(bytes, 20, &mut index::Index::new());
+    index::parse(bytes, 20, |_, _| {});
     // Whatever a setting held, it is written as that one setting.
-    for setting in config::parse(bytes) {
-        let again = config::parse(&config::write("user.name", None, &setting.value));
-        assert!(again.len() == 1 && again[0].value == setting.value);
+    for setting in config::parse(bytes).settings {
+        assert_eq!(config::parse(&setting.text()).settings, [setting]);
     }
 }

@@ -1,84 +1,180 @@
 //! Git on the host runs what a repository's hooks and config say, so the command cannot write them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::Error;
-use super::config::{self, MAX_INCLUDE_DEPTH};
-use super::guard::{Guard, Guards};
+use super::config::{self, MAX_INCLUDE_DEPTH, Setting};
+use super::config_writes::ConfigWrites;
+use super::guard::{Absent, Guards, Writable};
 use super::repository::Repository;
-use crate::host::{Caller, Resolved};
+use super::survey::{Site, Survey, file_id};
+use super::vet::{Baseline, TODO_LIST};
+use super::{Error, hooks, keys, user};
+use crate::host::{self, Caller, Resolved};
 use crate::resolve::Tree;
 
 /// How deep the names of submodules go, nested ones included.
 const MAX_MODULE_DEPTH: usize = 24;
+/// The largest index that is searched for gitlinks before a run. It holds about 5,000 names.
+const MAX_INDEX_BYTES: u64 = 512 << 10;
 
 pub(in crate::resolve) fn protect(
     caller: &Caller,
     repositories: &[Repository],
     tree: &mut Tree,
 ) -> Result<Guards, Error> {
-    let named = tree.named_writes();
-    let writes = tree.directories().any(|(_, host)| host.write);
-    let mut shield = Shield { caller, tree, named, guards: BTreeSet::new(), seen: BTreeSet::new() };
-    // Without a repository, a relative path in the user's config leads nowhere.
-    for root in repositories
-        .iter()
-        .map(|repository| &*repository.root)
-        .chain([Path::new("/dev/null")])
-        .filter(|_| writes)
-    {
-        for path in config::of_user(caller) {
-            shield.config(&path, root, 0);
-        }
-    }
+    let mut tops: Vec<PathBuf> =
+        tree.directories().filter(|(_, host)| host.write).map(|(path, _)| path.into()).collect();
+    let writes = !tops.is_empty();
+    tops.extend(caller.cwd.iter().filter(|cwd| tree.writable(cwd)).cloned());
+    let (survey, mut nested) = Survey::before(tops, &Writable::of(tree));
+
+    let baseline =
+        Baseline { home: caller.home.clone(), named: tree.named_writes(), ..Baseline::default() };
+    let mut shield = Shield {
+        caller,
+        tree,
+        baseline,
+        absent: BTreeSet::new(),
+        sites: BTreeSet::new(),
+        seen: BTreeSet::new(),
+        mounts: BTreeSet::new(),
+        config_writes: Vec::new(),
+    };
     if writes {
-        shield.file(&config::usual_ignore_file(caller));
+        shield.user_settings()?;
     }
+    // Where the survey reached every directory, it has found the submodules too.
+    let submodules = |repository: &Repository| match survey.unexplored() {
+        [] => Vec::new(),
+        _ => submodule_paths(caller, repository).into_iter().map(Site::WorkTree).collect(),
+    };
     for repository in repositories {
-        if !repository.pointer.is_dir() {
-            shield.file(&repository.root.join(".git"));
-        }
-        shield.tree.hold_route(caller, &repository.pointer);
-        shield.repository(&repository.common(caller), &repository.root, 0);
+        shield.repository(repository)?;
+        nested.extend(submodules(repository));
     }
-    Ok(Guards(shield.guards.into_iter().collect()))
+    shield.mounts.clear();
+    let mut nested = VecDeque::from(nested);
+    while let Some(site) = nested.pop_front() {
+        if !shield.tree.writable(site.path()) || shield.sites.contains(&site) {
+            continue;
+        }
+        let repository = match &site {
+            Site::WorkTree(root) => Repository::at(caller, root),
+            Site::GitDirectory(directory) => Repository::bare(caller, directory),
+        };
+        if let Some(repository) = repository {
+            shield.repository(&repository)?;
+            nested.extend(submodules(&repository));
+        }
+        shield.sites.insert(site);
+    }
+
+    let Shield { tree, baseline, absent, mut sites, mounts, config_writes, .. } = shield;
+    if !writes {
+        sites.clear();
+    }
+    let writable = Writable::of(tree);
+    Ok(Guards { absent, writable, survey, baseline, sites, nested_mounts: mounts, config_writes })
+}
+
+/// Where `git status` would enter a submodule, whether or not one is there now.
+fn submodule_paths(caller: &Caller, repository: &Repository) -> Vec<PathBuf> {
+    let listed = config::read(&repository.root.join(".gitmodules"));
+    let listed = listed.iter().filter(|setting| setting.name == "submodule.path");
+    let mut paths: Vec<_> = listed.map(|setting| setting.path(caller, &repository.root)).collect();
+    let index = repository.directory.path.join("index").metadata();
+    if index.is_ok_and(|index| index.len() <= MAX_INDEX_BYTES) {
+        let gitlinks = repository.directories(caller).gitlinks();
+        paths.extend(gitlinks.iter().map(|name| repository.root.join(name)));
+    }
+    paths.iter().filter_map(|path| caller.resolve(path).ok()).map(|found| found.path).collect()
+}
+
+/// Whose config a file is.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    User,
+    Template,
+    /// With the directory in which its hooks run.
+    Repository(&'a Path),
 }
 
 struct Shield<'a> {
     caller: &'a Caller,
     tree: &'a mut Tree,
-    /// The paths that the policy grants by name, for writing.
-    named: BTreeSet<PathBuf>,
-    guards: BTreeSet<Guard>,
+    baseline: Baseline,
+    absent: BTreeSet<Absent>,
+    sites: BTreeSet<Site>,
     /// Each directory and config file, with the work tree that it was read for.
     seen: BTreeSet<(PathBuf, PathBuf)>,
+    /// What has been made read-only.
+    mounts: BTreeSet<PathBuf>,
+    config_writes: Vec<ConfigWrites>,
 }
 
 impl Shield<'_> {
-    fn repository(&mut self, directory: &Resolved, root: &Path, depth: usize) {
-        let relevant = self.tree.writable(&directory.path) || self.tree.writable(root);
-        if !relevant || !self.seen.insert((directory.path.clone(), root.into())) {
-            return;
+    fn user_settings(&mut self) -> Result<(), Error> {
+        let caller = self.caller;
+        for path in user::system_config(caller).into_iter().chain(user::global_configs(caller)) {
+            self.config(&path, Scope::User, 0)?;
         }
-        self.tree.hold_route(self.caller, directory);
-        let directory = &directory.path;
-        self.hooks(&directory.join("hooks"));
-        self.config(&directory.join("config"), root, 0);
-        // `commondir` makes git take both from another directory.
-        for own in children(&directory.join("worktrees")).into_iter().chain([directory.clone()]) {
-            self.file(&own.join("commondir"));
-            self.config(&own.join("config.worktree"), root, 0);
+        for setting in user::default_files(caller).into_iter().chain(user::from_environment()) {
+            self.setting(setting, Path::new("/"), Scope::User, 0)?;
         }
-        self.modules(&directory.join("modules"), depth);
+        Ok(())
     }
 
-    fn modules(&mut self, directory: &Path, depth: usize) {
+    fn repository(&mut self, repository: &Repository) -> Result<(), Error> {
+        let Repository { root, pointer, directory } = repository;
+        if !pointer.is_dir() {
+            self.file(&root.join(".git"));
+        }
+        self.tree.hold_route(self.caller, pointer);
+        self.sites.insert(match directory.path == *root {
+            true => Site::GitDirectory(root.clone()),
+            false => Site::WorkTree(root.clone()),
+        });
+        self.baseline.git_directories.extend(directory.about.as_deref().map(file_id));
+        self.git_directory(&repository.common(self.caller), root, 0)
+    }
+
+    fn git_directory(&mut self, found: &Resolved, root: &Path, depth: usize) -> Result<(), Error> {
+        let relevant = self.tree.writable(&found.path) || self.tree.writable(root);
+        if !relevant || !self.seen.insert((found.path.clone(), root.into())) {
+            return Ok(());
+        }
+        self.tree.hold_route(self.caller, found);
+        let directory = &found.path;
+        self.hooks(&directory.join("hooks"));
+        for setting in self.baseline.relative_settings.clone() {
+            self.setting(setting, root, Scope::Repository(root), 0)?;
+        }
+        let config = directory.join("config");
+        self.config(&config, Scope::Repository(root), 0)?;
+        if self.mounts.contains(&config) {
+            ConfigWrites::watch(&config, root, &mut self.config_writes);
+        }
+        for own in children(&directory.join("worktrees")).into_iter().chain([directory.clone()]) {
+            // `commondir` makes git take the hooks and the config from another directory.
+            self.file(&own.join("commondir"));
+            self.config(&own.join("config.worktree"), Scope::Repository(root), 0)?;
+            let todo_list = host::read_settings(&own.join(TODO_LIST)).unwrap_or_default();
+            let lines = todo_list.split(|&byte| byte == b'\n');
+            self.baseline.todo_lines.extend(lines.map(|line| line.trim_ascii().to_vec()));
+            let metadata = self.caller.existing(&own).and_then(|own| own.about);
+            self.baseline.git_directories.extend(metadata.as_deref().map(file_id));
+        }
+        self.modules(&directory.join("modules"), depth)
+    }
+
+    fn modules(&mut self, directory: &Path, depth: usize) -> Result<(), Error> {
         for child in children(directory).into_iter().filter(|_| depth < MAX_MODULE_DEPTH) {
             let Some(module) = self.caller.existing(&child).filter(|_| child.join("HEAD").exists())
             else {
-                self.modules(&child, depth + 1);
+                self.modules(&child, depth + 1)?;
                 continue;
             };
             let settings = config::read(&child.join("config"));
@@ -88,42 +184,95 @@ impl Shield<'_> {
             if root.join(".git").is_file() {
                 self.file(&root.join(".git"));
             }
-            self.repository(&module, &root, depth + 1);
+            self.git_directory(&module, &root, depth + 1)?;
         }
+        Ok(())
     }
 
-    fn config(&mut self, path: &Path, root: &Path, depth: usize) {
-        let Some(file) =
-            self.file(path).filter(|file| self.seen.insert((file.path.clone(), root.into())))
-        else {
-            return;
+    fn config(&mut self, path: &Path, scope: Scope, depth: usize) -> Result<(), Error> {
+        let root = if let Scope::Repository(root) = scope { root } else { Path::new("") };
+        let Some(file) = self.file(path).filter(Resolved::is_file) else { return Ok(()) };
+        if !self.seen.insert((file.path.clone(), root.into())) {
+            return Ok(());
+        }
+        let text = match host::read_settings(&file.path) {
+            Ok(text) => text,
+            // Git on the host cannot read it either.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
+            Err(error) => {
+                return Err(Error::Unreadable { path: file.path, cause: host::describe(&error) });
+            }
         };
-        for setting in config::read(&file.path) {
-            if setting.name == "core.hookspath" && !setting.value.is_empty() {
-                self.hooks(&setting.path(self.caller, root));
-            } else if setting.name == "core.excludesfile"
-                && setting.value.first().is_some_and(|first| b"~/".contains(first))
-            {
-                // It is copied into later sandboxes, so it must not become a link to a secret.
-                self.file(&setting.path(self.caller, root));
-            } else if setting.is_include() && depth < MAX_INCLUDE_DEPTH {
-                self.config(
-                    &setting.path(self.caller, path.parent().unwrap_or(root)),
-                    root,
-                    depth + 1,
-                );
+        for setting in config::parse(&text).settings {
+            self.setting(setting, path.parent().unwrap_or(path), scope, depth)?;
+        }
+        Ok(())
+    }
+
+    /// Protects what a setting names. `base` is the directory of the file that has the setting.
+    fn setting(
+        &mut self,
+        setting: Setting,
+        base: &Path,
+        scope: Scope,
+        depth: usize,
+    ) -> Result<(), Error> {
+        let caller = self.caller;
+        for path in keys::paths_in_command(&setting, &caller.home) {
+            let path = match scope {
+                Scope::Repository(root) => root.join(path),
+                _ if path.is_absolute() => path,
+                Scope::Template => continue,
+                Scope::User => {
+                    self.baseline.relative_settings.push(setting.clone());
+                    continue;
+                }
+            };
+            if caller.existing(&path).is_some_and(|script| script.is_file()) {
+                self.file(&path);
             }
         }
+        match (&*setting.name, scope) {
+            _ if setting.value.is_empty() => {}
+            _ if setting.is_include() && depth < MAX_INCLUDE_DEPTH => {
+                self.config(&setting.path(caller, base), scope, depth + 1)?;
+            }
+            ("core.hookspath", Scope::Repository(root)) => self.hooks(&setting.path(caller, root)),
+            ("core.hookspath", Scope::User) if !setting.is_absolute_path() => {
+                self.baseline.relative_settings.push(setting.clone());
+            }
+            _ if !setting.is_absolute_path() => {}
+            ("core.hookspath", _) => self.hooks(&setting.path(caller, base)),
+            ("init.templatedir", Scope::User) => {
+                let template = setting.path(caller, base);
+                self.hooks(&template.join("hooks"));
+                self.config(&template.join("config"), Scope::Template, 0)?;
+                self.file(&template);
+            }
+            // It is copied into later sandboxes, so it must not become a link to a secret.
+            _ if keys::names_file(&setting) => _ = self.file(&setting.path(caller, base)),
+            _ => {}
+        }
+        if !matches!(scope, Scope::User) {
+            self.baseline.settings.insert(setting);
+        }
+        Ok(())
     }
 
-    /// A hook is often a link to a script in the work tree.
     fn hooks(&mut self, path: &Path) {
-        let Some(hooks) = self.file(path).filter(|hooks| !self.named.contains(&hooks.path)) else {
+        let Some(directory) = self.file(path) else { return };
+        if self.baseline.named.contains(&directory.path) {
             return;
-        };
-        for hook in fs::read_dir(&hooks.path).into_iter().flatten().flatten() {
-            if hook.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                self.file(&hook.path());
+        }
+        let mut files = hooks::files(&directory.path);
+        if let Some(scripts) = hooks::husky_scripts(&directory.path) {
+            files.extend(hooks::files(scripts).into_iter().filter(|file| hooks::is_hook(file)));
+        }
+        // A hook is often a link to a script in the work tree.
+        while let Some(file) = files.pop() {
+            let is_directory = self.file(&file).is_some_and(|found| found.is_dir());
+            if is_directory && !file.is_symlink() && directory.path.ends_with("hooks") {
+                files.extend(hooks::files(&file));
             }
         }
     }
@@ -131,8 +280,13 @@ impl Shield<'_> {
     /// Makes `path` read-only, or guards it if it is absent. Returns it if it exists.
     fn file(&mut self, path: &Path) -> Option<Resolved> {
         let found = self.caller.resolve(path).ok()?;
+        let links = found.links.iter().map(|link| (&link.path, &link.about));
+        for (path, metadata) in links.chain(found.about.iter().map(|about| (&found.path, about))) {
+            self.baseline.files.insert(path.clone(), (&**metadata).into());
+        }
         if found.about.is_some() {
-            if !self.named.contains(&found.path) {
+            if !self.baseline.named.contains(&found.path) {
+                self.mounts.extend(self.tree.writable(&found.path).then(|| found.path.clone()));
                 self.tree.protect(self.caller, &found);
             }
             return Some(found);
@@ -144,7 +298,7 @@ impl Shield<'_> {
             .take_while(|above| self.caller.existing(above).is_none())
             .last()?;
         if self.tree.writable(absent) {
-            self.guards.insert(Guard { first_absent: absent.into(), path: found.path.clone() });
+            self.absent.insert(Absent { first_absent: absent.into(), path: found.path.clone() });
         }
         None
     }

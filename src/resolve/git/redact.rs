@@ -67,7 +67,7 @@ pub fn redact_config(
     let mut is_changed =
         text.split(|&byte| byte == b'\n').any(is_comment) || *redact_urls(text) != *text;
     let mut kept = Vec::new();
-    for setting in config::parse(text) {
+    for setting in config::parse(text).settings {
         let (section, rest) = setting.name.split_once('.').unwrap_or_default();
         // `[branch.main]` is the old way to write `[branch "main"]`.
         let (subsection, key) = match rest.rsplit_once('.') {

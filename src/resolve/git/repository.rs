@@ -10,6 +10,7 @@ use crate::host::{self, Caller, Resolved};
 use crate::policy::Policy;
 use crate::resolve::Tree;
 
+#[derive(Clone)]
 pub(in crate::resolve) struct Repository {
     /// Where hooks run: the work tree, or a bare repository's own directory.
     pub root: PathBuf,
@@ -34,6 +35,10 @@ impl GitDirectories {
 
     pub(super) fn index(&self) -> index::Index {
         index::read(&self.own, if self.is_sha256 { 32 } else { 20 })
+    }
+
+    pub(super) fn gitlinks(&self) -> Vec<PathBuf> {
+        index::gitlinks(&self.own, if self.is_sha256 { 32 } else { 20 })
     }
 
     /// Each tracked name, and whether it is a submodule.
@@ -71,7 +76,7 @@ impl Repository {
         path.ancestors().find_map(|above| Self::at(caller, above))
     }
 
-    fn bare(caller: &Caller, path: &Path) -> Option<Self> {
+    pub fn bare(caller: &Caller, path: &Path) -> Option<Self> {
         caller.existing(&path.join("HEAD")).and_then(|_| caller.existing(&path.join("objects")))?;
         let directory = caller.existing(path)?;
         let root = path.parent().filter(|_| path.ends_with(".git")).unwrap_or(path);
