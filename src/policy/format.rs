@@ -195,7 +195,7 @@ pub struct Env {
 #[derive(Debug, Default, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object")]
 pub struct Git {
-    /// Carry over the user's git settings, but for those that can hold a secret.
+    /// Carry over git's settings that decide what is committed, checked out or merged. Never credentials.
     pub settings: bool,
     /// When a granted directory is a linked worktree, grant the repository that lists it.
     pub worktrees: bool,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::{Error, OWN, PRIVATE_HOME, Tree, UNGRANTED};
+use super::{Error, OWN, PRIVATE_HOME, Tree, UNGRANTED, git};
 use crate::host::Caller;
 use crate::plan::{Alone, Kind, Node, Plan};
 use crate::policy::Policy;
@@ -119,8 +119,9 @@ pub(super) fn adapt(
     // Git passes over a file that is absent, and stops at one that it may not read.
     let has_system_config = plan.env.iter().any(|(name, _)| name == "GIT_CONFIG_SYSTEM");
     if !has_system_config && tree.host(Path::new("/etc/gitconfig")).is_none() {
-        plan.env.retain(|(name, _)| name != "GIT_CONFIG_NOSYSTEM");
-        plan.env.push(("GIT_CONFIG_NOSYSTEM".into(), "1".into()));
+        let copy = Path::new(git::SYSTEM_CONFIG);
+        let copy = tree.exactly(copy).and(moved(copy)).unwrap_or("/dev/null".into());
+        plan.env.push(("GIT_CONFIG_SYSTEM".into(), copy.into()));
     }
     // Landlock keeps the host's own directory from being listed.
     if let Ok(path) = plan.cwd.strip_prefix(UNGRANTED) {

@@ -13,7 +13,7 @@ use nix::fcntl::{OFlag, openat, readlinkat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
-use super::{Environment, Error, Tree};
+use super::{Environment, Error, Tree, git};
 use crate::host::{self, Caller};
 use crate::plan::Kind;
 use crate::policy::{Origin, PathRule, Policy};
@@ -92,7 +92,7 @@ impl Home {
         }
     }
 
-    /// Puts the user's git settings where git reads them, unless it can read the user's own file.
+    /// Puts the user's git settings where git reads them.
     pub(super) fn add_git_settings(
         &self,
         caller: &Caller,
@@ -100,8 +100,16 @@ impl Home {
         env: &mut Environment,
         tree: &mut Tree,
     ) {
+        if text.is_empty() {
+            return;
+        }
+        // The user's own file may name what is not visible, so the carried settings come after it.
         let own = caller.existing(&caller.home.join(".gitconfig"));
-        if text.is_empty() || own.is_some_and(|own| tree.shows(&own)) {
+        if let Some(own) = own.filter(|own| tree.shows(own)) {
+            if !tree.writable(&own.path) {
+                tree.insert(GIT_SETTINGS, Kind::File([git::include(&own.path), text].concat()));
+                env.entry("GIT_CONFIG_GLOBAL".into()).or_insert(GIT_SETTINGS.into());
+            }
             return;
         }
         match self {
@@ -109,7 +117,8 @@ impl Home {
                 tree.insert(Path::new(PRIVATE_HOME).join(".gitconfig"), Kind::File(text))
             }
             Self::Host | Self::Kept(..) => {
-                tree.insert(GIT_SETTINGS, Kind::File(text));
+                let system = git::include(git::SYSTEM_CONFIG.as_ref());
+                tree.insert(GIT_SETTINGS, Kind::File([system, text].concat()));
                 env.insert("GIT_CONFIG_SYSTEM".into(), GIT_SETTINGS.into());
                 env.remove(OsStr::new("GIT_CONFIG_NOSYSTEM"));
             }

@@ -113,6 +113,9 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         repositories = git::find(caller, policy, request.cwd.as_deref(), &mut tree);
         guards = git::protect(caller, &repositories, &mut tree)?;
     }
+    if request.isolation == Isolation::Landlock {
+        guards.unmount_nested(&mut tree);
+    }
     grants::protect_own_files(caller, policy, &request.host_outputs, &mut tree);
 
     let mut env = environment::from_policy(policy);

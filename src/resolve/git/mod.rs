@@ -1,17 +1,30 @@
 //! Keeps git working inside, and keeps the command from steering git on the host.
+//!
+//! Before a run, `repository` and `survey` find the repositories, `protect` makes what git obeys in
+//! them read-only, and `settings` gives git the user's config. Afterwards `guard` has `vet` check
+//! what no mount could cover.
 
 mod config;
+mod config_writes;
 mod error;
 mod excludes;
 mod guard;
 mod history;
+mod hooks;
 mod index;
+mod keys;
 mod objects;
 mod protect;
+mod quarantine;
 mod redact;
 mod repository;
 mod settings;
+mod survey;
+mod user;
+mod vet;
+mod visibility;
 
+pub(super) use config::include;
 pub use error::Error;
 pub use excludes::excludes;
 pub use guard::{Blocked, Guards};
@@ -22,15 +35,14 @@ pub(super) use protect::protect;
 pub use redact::{redact_config, redact_urls};
 pub use repository::GitDirectories;
 pub(super) use repository::find;
-pub(super) use settings::carry_settings;
+pub(super) use settings::{SYSTEM_CONFIG, carry_settings};
 
 /// A fuzz target for the index and the config.
 #[cfg(any(test, feature = "fuzz"))]
 pub fn fuzz_git(bytes: &[u8]) {
-    index::parse(bytes, 20, &mut index::Index::new());
+    index::parse(bytes, 20, |_, _| {});
     // Whatever a setting held, it is written as that one setting.
-    for setting in config::parse(bytes) {
-        let again = config::parse(&config::write("user.name", None, &setting.value));
-        assert!(again.len() == 1 && again[0].value == setting.value);
+    for setting in config::parse(bytes).settings {
+        assert_eq!(config::parse(&setting.text()).settings, [setting]);
     }
 }
