@@ -7,8 +7,9 @@ use super::survey::Key;
 use super::{Source, Survey};
 use crate::host::Resolved;
 use crate::plan::{Execute, Kind};
+use crate::policy::PathRule;
 use crate::policy::syscalls::groups::UNIX_SOCKET;
-use crate::resolve::SOCKET_ABI;
+use crate::resolve::{PRIVATE_HOME, SOCKET_ABI, UNGRANTED};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Whose {
@@ -21,6 +22,10 @@ pub enum Whose {
     /// A file or directory that safe-cli makes.
     Furnished,
     Masked,
+    /// A directory that can be passed through, and neither listed nor changed.
+    Parent,
+    /// An entry of a `Parent` that is not granted, or a path beneath one.
+    Ungranted,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -52,6 +57,9 @@ impl Survey<'_> {
     /// Of the file that `path` names on the host.
     pub fn reach(&self, path: &Path) -> Reach {
         // The sandbox's own names lead elsewhere than the host's do.
+        if path.starts_with(PRIVATE_HOME) || path.starts_with(UNGRANTED) {
+            return self.reach_by_own_name(path);
+        }
         let of_process: Vec<_> =
             path.strip_prefix("/proc").iter().flat_map(|rest| rest.iter()).collect();
         let is_stream = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/ptmx"]
@@ -87,10 +95,27 @@ impl Survey<'_> {
         }
     }
 
+    /// For a path that only the sandbox has, where the links are the Plan's.
+    fn reach_by_own_name(&self, path: &Path) -> Reach {
+        let (mut place, mut rest) = (PathBuf::new(), path.iter());
+        while let Some(name) = rest.next() {
+            if name == ".." {
+                place.pop();
+                return self.reach(&place.iter().chain(rest).collect::<PathBuf>());
+            }
+            place.push(name);
+            if let Some(Kind::Link(target)) = self.node(&place) {
+                return self.reach(&target.iter().chain(rest).collect::<PathBuf>());
+            }
+        }
+        self.reach_at(&place)
+    }
+
     fn has_way_to(&self, found: &Resolved) -> bool {
-        let is_there = |place: &Path| {
-            self.node(place).is_some_and(|kind| !matches!(kind, Kind::Mask(_)))
-                || self.reach_at(place).whose == Whose::Hosts
+        let is_there = |place: &Path| match self.node(place) {
+            Some(Kind::Mask(_) | Kind::Ungranted(_)) => false,
+            Some(_) => true,
+            None => self.reach_at(place).whose == Whose::Hosts,
         };
         found.links.iter().map(|link| &link.path).chain(&found.detours).all(|place| is_there(place))
     }
@@ -121,9 +146,8 @@ impl Survey<'_> {
 
     /// `path` is free of links.
     pub(super) fn reach_at(&self, path: &Path) -> Reach {
-        let is_mount = |(_, kind): &(&Path, &Kind)| {
-            !matches!(kind, Kind::Directory | Kind::Parent | Kind::Ungranted(_) | Kind::Link(_))
-        };
+        let is_mount =
+            |(_, kind): &(&Path, &Kind)| !matches!(kind, Kind::Directory | Kind::Link(_));
         let mut nodes =
             path.ancestors().filter_map(|above| Some((above, self.node(above)?))).filter(is_mount);
         let reach = |whose, write, execute| Reach {
@@ -155,11 +179,30 @@ impl Survey<'_> {
             Some((_, &Kind::Private { execute })) => reach(Whose::Private, true, execute),
             Some((_, &Kind::Proc { writable })) => reach(Whose::Furnished, writable, false),
             Some((_, Kind::Terminals)) => reach(Whose::Furnished, true, false),
-            Some((at, Kind::File(_))) if at == path => reach(Whose::Furnished, false, false),
+            Some((at, Kind::File(_))) if at == path => match nodes.next() {
+                Some((_, Kind::Private { .. })) => reach(Whose::Private, true, false),
+                _ => reach(Whose::Furnished, false, false),
+            },
+            Some((_, Kind::Cgroup)) => reach(Whose::Furnished, false, false),
+            Some((_, Kind::Scripts(_))) => reach(Whose::Furnished, false, true),
             Some((_, Kind::Mask(_))) => nothing(Whose::Masked),
-            _ if self.node(path).is_some() || path.parent().is_none() => nothing(Whose::Furnished),
+            Some((_, Kind::Ungranted(_))) => nothing(Whose::Ungranted),
+            Some((at, Kind::Parent | Kind::ParentMount)) if at == path => nothing(Whose::Parent),
+            None if path.parent().is_none() && self.prepared.plan.root_is_search_only => {
+                nothing(Whose::Parent)
+            }
+            _ if self.node(path) == Some(&Kind::Directory) || path.parent().is_none() => {
+                reach(Whose::Furnished, false, false)
+            }
+            _ if self.node(path).is_some() => nothing(Whose::Furnished),
             _ => nothing(Whose::Nobodys),
         }
+    }
+
+    /// The rule that asks for a private home, whether or not a grant takes its place.
+    pub(super) fn private_home_rule(&self) -> Option<&PathRule> {
+        let names = [&*self.caller.home, Path::new(PRIVATE_HOME)];
+        self.policy.private.iter().find(|rule| names.contains(&&*rule.value.path))
     }
 
     /// The rule that gives `reach` its access of this kind, or keeps that from it.
@@ -172,14 +215,21 @@ impl Survey<'_> {
         let of = |keys: &[Key], otherwise: &str| {
             nearest(keys).map_or_else(|| Source::ours(otherwise), |(_, source)| source)
         };
-        if let Some((_, denied)) = nearest(&[Key::Deny]).filter(|_| reach.whose != Whose::Hosts) {
-            return denied;
+        if let Some(denied) = self.denial(&reach.path) {
+            return denied.source.clone();
         }
         let grants = [Key::Read, Key::Write, Key::Connect, Key::Execute];
         match (reach.whose, key) {
             (Whose::Nobodys, _) => Source::ours("no rule grants it, or a link on the way to it"),
+            (Whose::Ungranted, _) => Source::ours("no rule grants it"),
+            (Whose::Parent, _) => {
+                Source::ours("no rule grants it, so it can be entered, and not listed or changed")
+            }
             (Whose::Masked, _) => Source::ours("it shows facts about the whole host"),
             (Whose::Furnished, _) => Source::ours("the sandbox has its own, and not the host's"),
+            (Whose::Private, _) if reach.path.starts_with(PRIVATE_HOME) => {
+                self.private_home_rule().map(Source::from).unwrap_or_default()
+            }
             (Whose::Private, _) => of(&[Key::Private], "it is in a private directory"),
             (_, Key::Write) if reach.write => of(
                 &[Key::Write],

@@ -1,11 +1,14 @@
 //! Tools for reviewers. Each reads the Plan and the filter that the launcher would be given.
 
+mod denies;
 pub mod diff;
 pub mod disassemble;
 pub mod explain;
 mod files;
+mod history;
 pub mod learn;
 pub mod lint;
+mod patterns;
 pub mod show;
 mod survey;
 pub mod verify;

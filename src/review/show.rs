@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::Source;
-use super::survey::{Key, Variables, name_of, path_rules, set_limits};
+use super::survey::{Variables, name_of, set_limits};
+use super::{Source, patterns};
 use crate::headless::Lines;
-use crate::policy::{self, Policy, Rule, Variable};
+use crate::policy::{self, BUILT_IN, PathRule, Policy, Rule, Variable};
 use crate::text::inert;
 
 /// A policy file in the making, in the order that people write one.
@@ -97,11 +97,55 @@ fn list<'a, T: 'a>(
     Part::List(rules.into_iter().map(|rule| entry(rule, members(&rule.value))).collect())
 }
 
+/// In one file an exception takes back every pattern before it, so the layer with exceptions comes
+/// first.
+fn denies(policy: &Policy) -> Result<Part, policy::Error> {
+    let layers =
+        policy.deny_patterns.chunk_by(|one, other| one.origin.is_same_layer(&other.origin));
+    let (excepting, plain): (Vec<_>, Vec<_>) =
+        layers.partition(|layer| layer.iter().any(|rule| rule.value.is_exception));
+    if let [first, second, ..] = excepting[..] {
+        return Err(second[0].origin.error(format!(
+            "its deny patterns and those at {} both have exceptions, which one file cannot keep apart; put them in one layer, or use `policy explain`",
+            first[0].origin
+        )));
+    }
+    let (mut entries, mut spelled) = (Vec::new(), Vec::new());
+    for rule in excepting.into_iter().chain(plain).flatten() {
+        spelled.push(patterns::spell(&rule.value));
+        entries.push(entry(rule, json!({"path": spelled.last()})));
+    }
+    for rule in &policy.deny {
+        // A pattern also denies the file of exactly its name, and does so again when it is loaded.
+        let path = policy::literal(&rule.value.path);
+        if !spelled.contains(&path) {
+            let path = patterns::spell_path(&path);
+            entries.push(entry(rule, json!({"path": path, "optional": rule.value.optional})));
+        }
+    }
+    Ok(Part::List(entries))
+}
+
+/// The built-in policies whose grants cannot be copied: a pattern with no base applies to every
+/// grant but theirs, and `*.pem` would come to deny the system's certificates.
+fn still_extended(policy: &Policy) -> Vec<&'static str> {
+    if policy.deny_patterns.iter().all(|rule| rule.value.base.is_some()) {
+        return Vec::new();
+    }
+    let grants = policy.read.iter().chain(&policy.write).map(Source::from);
+    let files: Vec<_> = grants.filter(|rule| rule.is_built_in).flat_map(|rule| rule.file).collect();
+    let is_used = |name: &&str| files.iter().any(|file| file.rsplit(' ').next() == Some(name));
+    BUILT_IN.iter().map(|(name, _)| *name).filter(is_used).collect()
+}
+
 pub fn compose(policy: &Policy) -> Result<Part, policy::Error> {
     let place = |place: &policy::Place| json!({"path": policy::literal(&place.path), "optional": place.optional});
-    let paths = |wanted| {
-        list(path_rules(policy).filter(|(key, _)| *key == wanted).map(|(_, rule)| rule), place)
+    let paths = |rules: &[PathRule]| list(rules, place);
+    let extended = still_extended(policy);
+    let grants = |rules: &[PathRule]| {
+        list(rules.iter().filter(|rule| extended.is_empty() || !rule.origin.is_built_in()), place)
     };
+    let home = policy.home.as_ref().map(|rule| entry(rule, place(&rule.value)));
     let calls = |allows| {
         list(
             policy.syscalls.rules.iter().filter(|rule| rule.1 == allows).map(|(rule, _)| rule),
@@ -111,7 +155,7 @@ pub fn compose(policy: &Policy) -> Result<Part, policy::Error> {
     let execute = match &policy.execute {
         None => "granted".into(),
         Some(listed) if listed.is_empty() => "command".into(),
-        Some(_) => paths(Key::Execute),
+        Some(listed) => paths(listed),
     };
     let digest = policy.digests.first().map(|rule| rule.value.to_string());
     let command = policy
@@ -163,16 +207,18 @@ pub fn compose(policy: &Policy) -> Result<Part, policy::Error> {
         .map(|(name, rule)| (name.clone(), entry(rule, json!({"value": rule.value}))));
     Ok(Part::object([
         ("version", policy::format::VERSION.into()),
+        ("extends", Part::List(extended.iter().map(|&name| name.into()).collect())),
         ("description", policy.description.clone().into()),
         ("command", command.unwrap_or(Value::Null.into())),
         (
             "filesystem",
             Part::object([
-                ("read", paths(Key::Read)),
-                ("write", paths(Key::Write)),
-                ("connect", paths(Key::Connect)),
-                ("deny", paths(Key::Deny)),
-                ("private", paths(Key::Private)),
+                ("read", grants(&policy.read)),
+                ("write", grants(&policy.write)),
+                ("connect", paths(&policy.connect)),
+                ("deny", denies(policy)?),
+                ("private", paths(&policy.private)),
+                ("home", home.unwrap_or(Value::Null.into())),
                 ("programs", list(&policy.programs, |name| json!({"name": name}))),
                 ("execute", execute),
             ]),

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::Source;
+use super::denies::{self, Denied};
+use super::patterns::Patterns;
 use crate::host::Caller;
 use crate::launcher;
 use crate::plan::Kind;
@@ -43,6 +46,9 @@ pub struct Survey<'a> {
     pub absent: Vec<&'a PathRule>,
     pub has_landlock: bool,
     pub isolation: Isolation,
+    pub(super) patterns: Patterns<'a>,
+    /// The denied paths that this host has, free of links.
+    pub(super) denied: BTreeMap<PathBuf, Denied<'a>>,
     nodes: HashMap<OsString, usize>,
     /// By where their paths lead.
     rules: HashMap<OsString, Vec<(Key, &'a PathRule)>>,
@@ -57,26 +63,33 @@ pub fn load(caller: &Caller, name: &Path) -> Result<Policy, policy::Error> {
     let lists = [&mut policy.read, &mut policy.write, &mut policy.connect]
         .into_iter()
         .chain(&mut policy.execute);
-    lists.flatten().for_each(|rule| rule.value.relative = false);
+    lists.flatten().chain(&mut policy.home).for_each(|rule| rule.value.relative = false);
     Ok(policy)
 }
 
+/// A kept home counts as a write grant. Deny patterns are not among these.
 pub fn path_rules(policy: &Policy) -> impl Iterator<Item = (Key, &PathRule)> {
-    let lists = [
+    let lists: [(_, &[PathRule]); 7] = [
         (Key::Read, &policy.read),
         (Key::Write, &policy.write),
+        (Key::Write, policy.home.as_slice()),
         (Key::Connect, &policy.connect),
         (Key::Deny, &policy.deny),
         (Key::Private, &policy.private),
+        (Key::Execute, policy.execute.as_deref().unwrap_or_default()),
     ];
-    let lists =
-        lists.into_iter().chain(policy.execute.as_ref().map(|listed| (Key::Execute, listed)));
-    lists.flat_map(|(key, rules)| rules.iter().map(move |rule| (key, rule)))
+    lists.into_iter().flat_map(|(key, rules)| rules.iter().map(move |rule| (key, rule)))
+}
+
+pub(super) fn is_kept_home(policy: &Policy, rule: &PathRule) -> bool {
+    policy.home.as_ref().is_some_and(|home| std::ptr::eq(home, rule))
 }
 
 impl<'a> Survey<'a> {
     pub fn new(caller: &'a Caller, policy: &'a Policy, options: &Options) -> Result<Self, Error> {
-        let required = path_rules(policy).filter(|(_, rule)| !rule.value.optional);
+        // An absent deny is not assumed, so that the planner refuses it as it would in a run.
+        let required =
+            path_rules(policy).filter(|(key, rule)| !rule.value.optional && *key != Key::Deny);
         let mut absent: Vec<_> =
             required.filter(|(_, rule)| caller.existing(&rule.value.path).is_none()).collect();
         absent.iter().for_each(|(_, rule)| _ = caller.assume(&rule.value.path));
@@ -116,6 +129,8 @@ impl<'a> Survey<'a> {
             .collect();
         let hosts = policy.network.allow.iter().rev().map(|rule| (&rule.value, rule)).collect();
         let has_landlock = options.landlock_abi.or(found).is_some();
+        let patterns = Patterns::new(caller, policy);
+        let denied = denies::attribute(caller, policy, &patterns, &prepared.denies);
         let mut survey = Self {
             caller,
             policy,
@@ -124,17 +139,63 @@ impl<'a> Survey<'a> {
             absent: Vec::new(),
             has_landlock,
             isolation: options.isolation,
+            patterns,
+            denied,
             nodes,
             rules,
             hosts,
         };
         absent.retain(|(key, rule)| match key {
-            Key::Deny => rule.value.path.parent().is_some_and(|parent| survey.reach(parent).write),
-            Key::Private => false,
-            _ => true,
+            // Beneath a grant it needs a mount point on the host.
+            Key::Private => {
+                rule.value.path.parent().is_some_and(|parent| survey.reach(parent).of_host().read)
+            }
+            _ => !is_kept_home(policy, rule),
         });
         survey.absent = absent.into_iter().map(|(_, rule)| rule).collect();
         Ok(survey)
+    }
+
+    /// The rule to blame for `refusal`, where the refusal says which.
+    pub(super) fn refused_rule(&self) -> Source {
+        match &self.refusal {
+            Some(
+                Error::OwnState { origin, .. }
+                | Error::DeniedCommand { origin, .. }
+                | Error::PartialPin { origin, .. }
+                | Error::AbsentDeny { origin, .. },
+            ) => origin.into(),
+            _ => Source::default(),
+        }
+    }
+
+    /// The deny at `path` or above it. `path` is free of links.
+    pub(super) fn denial(&self, path: &Path) -> Option<&Denied<'a>> {
+        path.ancestors().find_map(|above| self.denied.get(above))
+    }
+
+    /// The rule that denies `path`, whether or not that exists.
+    pub(super) fn deny_rule(&self, path: &Path) -> Source {
+        let named = || self.prepared.denies.origin(path).map(Source::from).unwrap_or_default();
+        self.denial(path).map_or_else(named, |denied| denied.source.clone())
+    }
+
+    /// The scripts at the front of `PATH` that fail in place of programs that are not granted.
+    pub(super) fn failing_programs(&self) -> impl Iterator<Item = (&Path, &OsStr)> {
+        self.prepared.plan.nodes.iter().flat_map(|node| {
+            let scripts = if let Kind::Scripts(scripts) = &node.kind { &scripts[..] } else { &[] };
+            scripts.iter().map(|(name, _)| (&*node.path, &**name))
+        })
+    }
+
+    /// Each link in the private home, with the host's path that it leads to.
+    pub(super) fn home_links(&self) -> impl Iterator<Item = (&Path, &Path)> {
+        self.prepared.plan.nodes.iter().filter_map(|node| match &node.kind {
+            Kind::Link(target) if node.path.starts_with(resolve::PRIVATE_HOME) => {
+                Some((&*node.path, &**target))
+            }
+            _ => None,
+        })
     }
 
     pub fn abi(&self) -> u8 {

@@ -77,3 +77,82 @@ fn a_host_is_learned_by_name_and_this_machine_is_never_reached_unasked() {
         assert!(learn("http://127.0.0.1").code == 1 && local.entries().is_empty());
     });
 }
+
+/// Learns `line`, runs `reset` on the host, and replays it. No secret may be readable then.
+#[track_caller]
+fn replays(w: &World, line: &str, reset: &str, expected: &str, secrets: &[&str]) -> String {
+    secrets.iter().for_each(|name| _ = w.write(name, SECRET));
+    let learned = w.cli("policy learn -- sh -c").arg(line).run().ok();
+    w.write("../learned.json", &learned);
+    w.host(reset).ok();
+    let replayed = w.exec("--policy ../learned.json", &["sh", "-c", line]).run();
+    assert!(replayed.code == 0 && replayed.out.trim() == expected, "{replayed:?} under {learned}");
+    for name in secrets {
+        w.exec("--policy ../learned.json", &["cat", name]).run().denied("Permission denied");
+    }
+    assert_eq!(tool(w, "lint ../learned.json --fail-on warning").ok(), "no findings", "{learned}");
+    learned
+}
+
+#[test]
+fn python_imports_a_sibling_module_under_its_learned_policy() {
+    let w = World::new();
+    w.write("main.py", "import helper, package.inner\nprint(helper.value + package.inner.value)");
+    w.write("helper.py", "value = 40");
+    w.write("package/__init__.py", "");
+    w.write("package/inner.py", "value = 2");
+    w.commit();
+    let reset = "rm -rf __pycache__ package/__pycache__";
+    replays(&w, "python3 main.py", reset, "42", &[".env", "package/key.pem", "other/notes"]);
+    w.sh("--policy ../learned.json", "cat .git/HEAD").denied("Permission denied");
+}
+
+#[test]
+fn node_finds_its_modules_under_its_learned_policy() {
+    let w = World::new();
+    w.write("package.json", r#"{"type": "module"}"#);
+    w.write("src/main.js", "import a from './a.js'; import b from 'b'; import fs from 'fs';\nconsole.log(a + b + fs.readdirSync('pages').length)");
+    w.write("src/a.js", "export default 30");
+    w.write("node_modules/b/index.js", "module.exports = 10");
+    w.write("pages/[id].html", "");
+    replays(&w, "node src/main.js", "true", "42", &[".env", "src/.env", "pages/.env"]);
+}
+
+#[test]
+fn make_builds_under_its_learned_policy() {
+    let w = World::new();
+    w.write(
+        "src/a.c",
+        "#include <stdio.h>\n#include \"a.h\"\nint main(void) { printf(\"%d\", A); }",
+    );
+    w.write("include/a.h", "#define A 42");
+    w.write(
+        "Makefile",
+        "out/app: $(wildcard src/*.c) include/a.h\n\tmkdir -p out\n\tcc -Iinclude -o $@ $<\n",
+    );
+    let secrets = [".env", "src/key.pem", "include/notes"];
+    replays(&w, "make -s && cd out && ./app", "rm -r out", "42", &secrets);
+}
+
+#[test]
+fn a_listed_directory_with_much_that_is_unused_gets_a_pattern() {
+    let w = World::new();
+    (0..100).for_each(|number| _ = w.write(&format!("[data]/{number}"), ""));
+    w.write("[data]/{used}*", "used");
+    w.host("cd '[data]' && ln '{used}*' twin && ln -s /usr/bin/sh shell").ok();
+    let line = "cd '[data]' && ls | wc -l && cat '{used}*'";
+    let learned = replays(&w, line, "true", "104\nused", &["[data]/secret"]);
+    assert!(learned.lines().count() < 30, "{learned}");
+}
+
+#[test]
+fn what_git_could_print_is_not_denied_and_neither_is_the_command() {
+    let w = World::new();
+    ["README", "config/app"].into_iter().for_each(|name| _ = w.write(name, ""));
+    w.commit();
+    replays(&w, "ls > /dev/null && git log --format=%s", "true", "First", &["config/.env"]);
+
+    w.copy("/usr/bin/ls", "lister");
+    w.write("../learned.json", w.cli("policy learn -- ./lister").run().ok());
+    assert!(w.exec("--policy ../learned.json", &["./lister"]).run().ok().contains("README"));
+}

@@ -101,7 +101,12 @@ enum Which {
         old_is_copy: bool,
     },
     /// Start the sandbox, and check each claim from inside
-    Verify { policy: PathBuf },
+    Verify {
+        policy: PathBuf,
+        /// With what this command needs to start. It is not run
+        #[arg(long, value_name = "NAME|PATH")]
+        command: Option<PathBuf>,
+    },
     /// Print the seccomp filter
     Seccomp {
         #[command(flatten)]
@@ -174,10 +179,7 @@ impl Tool {
             Which::Why { subject, verb, object, args } => {
                 let policy = load(&subject.policy)?;
                 let survey = subject.survey(caller, &policy, Isolation::Full)?;
-                let mut answer = survey.why(verb, &object, &args)?;
-                answer.notes.extend(
-                    survey.refusal.map(|refusal| format!("a run is refused here: {refusal}")),
-                );
+                let answer = survey.why(verb, &object, &args)?;
                 print(json, &answer, || words::answer(&answer), answer.allowed)
             }
             Which::Lint { subject, sarif, ignore, fail_on } => {
@@ -210,8 +212,8 @@ impl Tool {
                 let diff = diff::compare(caller, [load(&old)?, load(&new)?], moved)?;
                 print(json, &diff, || words::diff(&diff), diff.gained.is_empty())
             }
-            Which::Verify { policy } => {
-                let verification = verify::verify(caller, &policy, load(&policy)?)?;
+            Which::Verify { policy, command } => {
+                let verification = verify::verify(caller, &policy, load(&policy)?, command)?;
                 print(json, &verification, || words::verification(&verification), verification.ok)
             }
             Which::Seccomp { subject, arch, raw } => {

@@ -22,7 +22,14 @@ pub fn answer(answer: &Answer) -> String {
         if answer.allowed { "allowed" } else { "denied" },
         source(&answer.rule)
     );
-    page([verdict].into_iter().chain(answer.notes.iter().map(|note| format!("  {note}"))))
+    let verdict = match answer.absent.join(", ") {
+        absent if absent.is_empty() => vec![verdict],
+        absent => vec![
+            format!("a run is refused here, since this host lacks {absent}"),
+            format!("on a host that lacks nothing, {verdict}"),
+        ],
+    };
+    page(verdict.into_iter().chain(answer.notes.iter().map(|note| format!("  {note}"))))
 }
 
 pub fn findings(findings: &[Finding]) -> String {

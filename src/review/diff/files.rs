@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::Gains;
 use crate::plan::Kind;
+use crate::resolve::{Home, PRIVATE_HOME};
 use crate::review::files::{Reach, Whose};
 use crate::review::survey::{Key, path_rules};
 use crate::review::{Source, Survey};
@@ -23,16 +24,24 @@ const RIGHTS: [Right; 6] = [
 impl Gains<'_> {
     fn gained_at(&self, path: &Path) -> Vec<&'static Right> {
         let (old, new) = (self.old.reach_at(path), self.new.reach_at(path));
-        let is_private = |above: &Path| matches!(self.old.node(above), Some(Kind::Private { .. }));
         let (old, new) = match new.whose {
             // Taking a grant away can lay a private directory bare, which is no gain.
-            Whose::Private if old.whose == Whose::Hosts || path.ancestors().any(is_private) => {
+            Whose::Private if old.whose == Whose::Hosts || self.was_private(path) => {
                 return Vec::new();
             }
             Whose::Private => (Reach::default(), new),
             _ => (old.of_host(), new.of_host()),
         };
         RIGHTS.iter().filter(|(.., has)| has(&new) && !has(&old)).collect()
+    }
+
+    /// Whether the old policy asks for a private directory there, even if a grant displaces it.
+    fn was_private(&self, path: &Path) -> bool {
+        if path.starts_with(PRIVATE_HOME) {
+            return self.old.private_home_rule().is_some() || self.old.policy.home.is_some();
+        }
+        let is_home = |place: &Path| place == self.old.caller.real_home();
+        self.old.rules_over(path).any(|(place, key, _)| key == Key::Private && !is_home(place))
     }
 
     pub(super) fn files(&mut self) {
@@ -86,6 +95,35 @@ impl Gains<'_> {
             );
         }
         self.made_optional();
+        self.patterns();
+        self.kept_home();
+    }
+
+    /// A pattern counts whether or not it matches anything on this host.
+    fn patterns(&mut self) {
+        let (old, new) = (self.old, self.new);
+        for (pattern, exception) in old.patterns.weakened_in(&new.patterns) {
+            let (text, origin) = (&pattern.rule.value.text, &pattern.rule.origin);
+            match exception.map(|exception| exception.rule) {
+                Some(rule) => {
+                    let example = format!("open what {} takes back from {text}", rule.value.text);
+                    self.add("files", example, rule);
+                }
+                None => {
+                    let example = format!("open a file that matches {text}, which {origin} denies");
+                    self.add("files", example, Source::default());
+                }
+            }
+        }
+    }
+
+    /// Programs obey the files in their home, so this is more than the write grant.
+    fn kept_home(&mut self) {
+        if let (Home::Kept(path, _), Some(rule)) = (&self.new.prepared.home, &self.new.policy.home)
+            && self.old.prepared.home.path(self.old.caller) != path
+        {
+            self.add("files", format!("keep its home between runs in {}", path.display()), rule);
+        }
     }
 
     /// On a host that lacks the path, a rule that kept the command from it now holds nothing.

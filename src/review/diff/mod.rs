@@ -84,7 +84,9 @@ fn relocate(copy: &mut Policy, from: &Path, to: &Path) {
         [read, write, connect, deny, private, &mut network.certificates].into_iter().chain(execute);
     let paths = lists
         .flatten()
+        .chain(&mut copy.home)
         .map(|rule| &mut rule.value.path)
+        .chain(copy.deny_patterns.iter_mut().flat_map(|rule| &mut rule.value.base))
         .chain(command.iter_mut().map(|only| &mut only.value));
     paths.for_each(|path| {
         *path = path.strip_prefix(from).map_or(path.clone(), |rest| to.join(rest))

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Explanation, REACH, UNENFORCED, WRITE};
+use super::{Explanation, REACH, REFUSED, UNENFORCED, WRITE};
 use crate::text::inert;
 
 impl Explanation {
@@ -14,7 +14,7 @@ impl Explanation {
             self.landlock_abi
         );
         for section in &self.sections {
-            let class = if [WRITE, REACH, UNENFORCED].contains(&section.title) {
+            let class = if [REFUSED, WRITE, REACH, UNENFORCED].contains(&section.title) {
                 "weighty"
             } else {
                 "plain"

@@ -1,19 +1,18 @@
 //! What a policy lets a command do, as sections of rows.
 
+mod files;
 mod html;
 mod text;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::files::Whose;
-use super::survey::{Key, name_of, path_rules, set_limits};
+use super::survey::{name_of, set_limits};
 use super::why::reason_of;
 use super::{Source, Survey};
 use crate::doctor;
-use crate::plan::{Execute, Kind};
+use crate::plan::Kind;
 use crate::policy::syscalls::groups::UNIX_SOCKET;
 use crate::policy::{self, Variable};
 use crate::resolve::alone::{LACKING, NOT_HELD};
@@ -38,8 +37,24 @@ struct Row {
     what: String,
     #[serde(flatten)]
     source: Source,
+    #[serde(skip)]
+    detail: Detail,
 }
 
+/// How much of a row a terminal gets, so that an explanation fits a screen.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    Full,
+    /// It shares its line with others of its layer, and loses its reason.
+    Name,
+    /// It is only counted.
+    Count,
+}
+
+const REFUSED: &str = "Is refused here";
+const HOME: &str = "Has as its home";
+const CLOSED: &str = "Cannot list or write";
+const NO_RUN: &str = "Cannot run";
 const READ: &str = "Can read";
 const WRITE: &str = "Can write";
 const PRIVATE: &str = "Has its own, which vanish";
@@ -52,8 +67,10 @@ const VARIABLES: &str = "Gets the variables";
 const LIMITS: &str = "Is limited to";
 const IDLE: &str = "Rules with no effect here";
 const UNENFORCED: &str = "Not enforced";
-const TITLES: [&str; 12] =
-    [READ, WRITE, PRIVATE, DENIED, RUN, REACH, CALL, NO_CALL, VARIABLES, LIMITS, IDLE, UNENFORCED];
+const TITLES: [&str; 16] = [
+    REFUSED, READ, WRITE, HOME, PRIVATE, CLOSED, DENIED, RUN, NO_RUN, REACH, CALL, NO_CALL,
+    VARIABLES, LIMITS, IDLE, UNENFORCED,
+];
 
 impl Explanation {
     pub fn new(survey: &Survey, name: &Path) -> Result<Self, policy::Error> {
@@ -85,68 +102,21 @@ impl Explanation {
     }
 
     fn add(&mut self, title: &str, what: impl ToString, source: impl Into<Source>) {
-        self.rows(title).push(Row { what: what.to_string(), source: source.into() });
+        let source = source.into();
+        let is_minor = source.is_built_in && [CALL, VARIABLES, IDLE].contains(&title);
+        self.add_with(title, what, source, if is_minor { Detail::Name } else { Detail::Full });
     }
 
-    /// Each rule as the Plan has it, and then what the Plan has by no rule.
-    fn files(&mut self, survey: &Survey) {
-        let mut told = BTreeSet::new();
-        for (key, rule) in path_rules(survey.policy) {
-            let (path, reach) = (&rule.value.path, survey.reach(&rule.value.path));
-            let exists = survey.caller.existing(path).is_some();
-            let is_granted =
-                exists && (reach.whose == Whose::Hosts || reach.path.parent().is_none());
-            let title = match key {
-                Key::Private if reach.whose == Whose::Private => PRIVATE,
-                Key::Deny if exists => DENIED,
-                Key::Deny if reach.of_host().write => {
-                    self.add(
-                        UNENFORCED,
-                        format!(
-                            "the deny of {}: it is absent, so the command can create it",
-                            path.display()
-                        ),
-                        rule,
-                    );
-                    continue;
-                }
-                Key::Write if is_granted && (reach.write || reach.path.parent().is_none()) => WRITE,
-                Key::Read if is_granted && reach.write => IDLE,
-                Key::Read | Key::Write if is_granted => READ,
-                Key::Connect if is_granted => REACH,
-                Key::Execute if is_granted => RUN,
-                _ => IDLE,
-            };
-            // A link is no name to trust.
-            let leads = (reach.path != *path && !rule.origin.is_built_in())
-                .then(|| format!(" -> {}", reach.path.display()));
-            self.add(title, format!("{}{}", path.display(), leads.unwrap_or_default()), rule);
-            told.insert(reach.path);
-        }
-        for node in survey.prepared.plan.nodes.iter().filter(|node| !told.contains(&node.path)) {
-            let (Kind::Host(host), reach) = (&node.kind, survey.reach_at(&node.path)) else {
-                continue;
-            };
-            let is_kept = !host.write
-                && node.path.parent().is_some_and(|parent| survey.reach_at(parent).of_host().write);
-            let source =
-                survey.source(&reach, if host.write || is_kept { Key::Write } else { Key::Read });
-            let runs = survey.policy.execute.is_some() && host.execute == Execute::Run;
-            self.add(
-                if host.write {
-                    WRITE
-                } else if runs {
-                    RUN
-                } else {
-                    READ
-                },
-                node.path.display(),
-                source,
-            );
-        }
+    fn add_with(&mut self, title: &str, what: impl ToString, source: Source, detail: Detail) {
+        self.rows(title).push(Row { what: what.to_string(), source, detail });
     }
 
-    fn programs(&mut self, Survey { policy, .. }: &Survey) {
+    fn programs(&mut self, survey: &Survey) {
+        let policy = survey.policy;
+        for (_, name) in survey.failing_programs() {
+            let why = "yours on PATH is not granted, so the name fails and says what to add";
+            self.add_with(NO_RUN, name.display(), Source::ours(why), Detail::Name);
+        }
         match (&policy.command, policy.digests.first()) {
             (Some(only), Some(pin)) => self.add(
                 RUN,
@@ -253,11 +223,11 @@ impl Explanation {
             );
         }
         survey.refusal.iter().for_each(|refusal| {
-            self.add(UNENFORCED, format!("a run is refused: {refusal}"), Source::default())
+            self.add(REFUSED, format!("a run is refused: {refusal}"), survey.refused_rule())
         });
         survey.absent.iter().for_each(|&rule| {
             self.add(
-                UNENFORCED,
+                REFUSED,
                 format!("a run is refused until {} exists", rule.value.path.display()),
                 rule,
             )

@@ -1,8 +1,9 @@
 //! An explanation for a terminal.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::{CALL, Explanation, IDLE, Row, VARIABLES, WRITE};
+use super::{Detail, Explanation, Row};
 use crate::text::inert;
 
 const WIDTH: usize = 100;
@@ -15,13 +16,8 @@ impl Explanation {
         out.extend(self.description.iter().map(|description| format!(": {}", inert(description))));
         for section in &self.sections {
             out += &format!("\n{}", section.title);
-            // So that it fits a screen, a built-in policy's lesser entries share their lines.
-            let is_minor = |row: &&Row| {
-                row.source.is_built_in
-                    && ([CALL, VARIABLES, IDLE].contains(&section.title)
-                        || row.what.starts_with("/dev/") && section.title == WRITE)
-            };
-            let (minor, mut rows): (Vec<_>, Vec<_>) = section.rows.iter().partition(is_minor);
+            let (mut rows, minor): (Vec<_>, Vec<_>) =
+                section.rows.iter().partition(|row| row.detail == Detail::Full);
             rows.sort_by_key(|row| row.source.is_built_in);
             let cells: Vec<_> = rows
                 .iter()
@@ -46,18 +42,49 @@ impl Explanation {
                 );
             }
             for layer in minor.chunk_by(|one, other| one.source.file == other.source.file) {
-                let names = layer.iter().map(|row| inert(&row.what));
-                wrap(
-                    names.chain(layer[0].source.file.iter().map(|file| format!("({file})"))),
-                    &mut out,
-                );
+                wrap(summary(layer), &mut out);
             }
         }
         out + "\n"
     }
 }
 
-fn wrap(words: impl Iterator<Item = String>, out: &mut String) {
+/// The words for the minor rows of one layer. Paths in one directory are joined as in a shell:
+/// `/usr/{bin,lib}`.
+fn summary(layer: &[&Row]) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut directories: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for row in layer.iter().filter(|row| row.detail == Detail::Name) {
+        match row.what.strip_prefix('/').and_then(|rest| rest.split_once('/')) {
+            Some((top, name)) => directories.entry(top).or_default().push(name),
+            None => words.push(row.what.clone()),
+        }
+    }
+    for (top, names) in directories {
+        let mut lines: Vec<Vec<&str>> = Vec::new();
+        for name in names {
+            match lines.last_mut() {
+                Some(line) if format!("  /{top}/{{{},{name}}}", line.join(",")).len() <= WIDTH => {
+                    line.push(name)
+                }
+                _ => lines.push(vec![name]),
+            }
+        }
+        words.extend(lines.iter().map(|line| match line[..] {
+            [name] => format!("/{top}/{name}"),
+            _ => format!("/{top}/{{{}}}", line.join(",")),
+        }));
+    }
+    let counted = layer.iter().filter(|row| row.detail == Detail::Count).count();
+    if counted > 0 {
+        words.push(format!("paths that this host lacks: {counted}"));
+    }
+    let source = &layer[0].source;
+    words.extend(source.file.as_ref().or(source.why.as_ref()).map(|from| format!("({from})")));
+    words.iter().map(|word| inert(word)).collect()
+}
+
+fn wrap(words: Vec<String>, out: &mut String) {
     let mut width = WIDTH;
     for word in words {
         if width + 1 + word.len() > WIDTH {

@@ -1,13 +1,16 @@
 //! From what a trusted command was seen to use, a short policy that gives it that and little else.
 
 mod paths;
+mod unused;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
 use self::paths::Needs;
+use self::unused::Deny;
+use super::patterns::{escape, spell_path};
 use super::show::Part;
 use super::{Options, Survey};
 use crate::host::Caller;
@@ -88,9 +91,9 @@ pub fn write_up(
     draft.write.extend(needs.write.keys().cloned().map(rule));
     needs.add_other_names(&Survey::new(caller, &draft, &options)?, used);
 
-    let paths = |all: &std::collections::BTreeMap<PathBuf, &str>, optional: bool| {
+    let paths = |all: &BTreeMap<PathBuf, &str>| {
         let entry = |(path, why): (&PathBuf, &&str)| {
-            json!({"path": spelled(caller, path), "optional": optional || path.starts_with("/etc") || path.starts_with("/sys"), "why": why}).into()
+            json!({"path": spelled(caller, path), "optional": path.starts_with("/etc") || path.starts_with("/sys"), "why": why}).into()
         };
         Part::List(all.iter().map(entry).collect())
     };
@@ -115,9 +118,9 @@ pub fn write_up(
         (
             "filesystem",
             Part::object([
-                ("read", paths(&needs.read, false)),
-                ("write", paths(&needs.write, false)),
-                ("deny", paths(&needs.deny, true)),
+                ("read", paths(&needs.read)),
+                ("write", paths(&needs.write)),
+                ("deny", denies(caller, &needs.deny)),
                 (
                     "programs",
                     named(
@@ -148,6 +151,24 @@ pub fn write_up(
         ),
     ]);
     Ok((document, needs.notes))
+}
+
+fn denies(caller: &Caller, denies: &BTreeMap<PathBuf, Deny>) -> Part {
+    let mut entries = Vec::new();
+    for (path, deny) in denies {
+        let path = spell_path(&spelled(caller, path));
+        let why = "it is in a grant, and was not used";
+        match deny {
+            Deny::Whole => entries.push(json!({"path": path, "optional": true, "why": why})),
+            Deny::AllBut(names) => {
+                entries.push(json!({"path": format!("{path}/*"), "why": why}));
+                entries.extend(names.iter().map(|name| {
+                    json!({"path": format!("!{path}/{}", escape(name)), "why": "it is needed"})
+                }));
+            }
+        }
+    }
+    Part::List(entries.into_iter().map(Part::from).collect())
 }
 
 /// From the working directory or home, so that the policy can move.

@@ -1,10 +1,9 @@
 //! The fewest rules that give the paths that were used, and not those beside them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::unused::{Deny, MAX_UNUSED, Usage};
 use crate::host::Caller;
 use crate::observe::{Access, Used};
 use crate::review::Survey;
@@ -28,23 +27,22 @@ const GIT_SETTINGS: [&str; 2] = [".gitconfig", ".config/git"];
 /// Which of their files a run uses changes from run to run.
 const WHOLE: [&str; 2] = [".git", "node_modules"];
 const MOSTLY: &str = "most of it was read";
-/// In one directory. A list that is longer is read by nobody.
-const MAX_DENIES: usize = 50;
+const LISTED: &str = "it was listed";
 
 /// Each path with its reason.
 #[derive(Default)]
 pub struct Needs {
     pub read: BTreeMap<PathBuf, &'static str>,
     pub write: BTreeMap<PathBuf, &'static str>,
-    pub deny: BTreeMap<PathBuf, &'static str>,
+    pub deny: BTreeMap<PathBuf, Deny>,
     pub notes: Vec<String>,
 }
 
 struct Sorter<'a> {
-    caller: &'a Caller,
-    /// With every directory above them.
-    touched: BTreeSet<PathBuf>,
-    ignored: Option<(u64, u64)>,
+    given: &'a Survey<'a>,
+    usage: Usage<'a>,
+    /// The paths that were opened, and not just looked at.
+    opened: BTreeSet<&'a Path>,
 }
 
 impl Needs {
@@ -73,10 +71,15 @@ impl Needs {
         let touched = found
             .iter()
             .flat_map(|(_, found, _)| found.places())
-            .chain(reshaped.iter().map(|path| &**path))
-            .flat_map(Path::ancestors)
-            .map(PathBuf::from);
-        let mut sorter = Sorter { caller, touched: touched.collect(), ignored };
+            .chain(reshaped.iter().map(|path| &**path));
+        let opened = found
+            .iter()
+            .filter(|(path, _, how)| {
+                used.opened.contains(*path) || how.iter().any(|access| *access != Access::Read)
+            })
+            .map(|(_, found, _)| whole(&found.path))
+            .collect();
+        let mut sorter = Sorter { given, usage: Usage::new(given, touched, ignored), opened };
 
         let is_made = |path: &Path| path.ancestors().any(|above| reshaped.contains(above));
         let parents = reshaped
@@ -97,17 +100,16 @@ impl Needs {
             let reach = given.reach_at(path);
             if is_under(&needs.write, path) || reach.write && reach.whose != Whose::Private {
                 continue;
-            } else if sorter.stays_private(path, given) {
+            } else if sorter.stays_private(path) {
                 needs.notes.extend(caller.is_home_or_above(path).then(|| {
                     format!(
-                        "it made or replaced a file in {}, which cannot be granted; the file will be absent at first, and vanish",
+                        "it made or replaced a file in {}, which cannot be granted; by way of $HOME it goes to the private home, which vanishes, and a \"home\" in the policy would keep it",
                         path.display()
                     )
                 }));
                 continue;
             }
             needs.write.insert(path.into(), why);
-            needs.deny_unused(&sorter, path);
         }
 
         let is_lacking = |path: &Path| {
@@ -115,36 +117,58 @@ impl Needs {
                 && !is_under(&needs.write, path)
                 && !matches!(given.reach_at(path), reach if reach.read && reach.whose != Whose::Private)
         };
-        let opened: BTreeSet<_> = found
-            .iter()
-            .filter(|(path, _, how)| used.opened.contains(*path) || how.contains(&Access::Execute))
-            .map(|(_, found, _)| whole(&found.path))
-            .collect();
         let mut read = BTreeSet::new();
         for (path, is_directory) in found
             .iter()
             .filter(|(_, found, _)| found.about.is_some())
             .map(|(_, found, _)| (whole(&found.path), found.is_dir()))
         {
-            let is_there_anyway =
-                is_directory && (given.node(path).is_some() || path.parent().is_none());
-            if !is_lacking(path) || !opened.contains(path) && is_there_anyway {
-                continue;
-            } else if !opened.contains(path) && is_usual_secret(&caller.home, path) {
+            let (is_opened, reach) = (sorter.opened.contains(path), given.reach_at(path));
+            let is_own = reach.whose == Whose::Private && given.node(path).is_some();
+            let can_be_entered = reach.whose == Whose::Parent || caller.is_home_or_above(path);
+            // A read grant would keep the command from writing its cache.
+            let is_cache = is_directory
+                && path.starts_with(caller.home.join(".cache"))
+                && reshaped.iter().any(|made| made.starts_with(path));
+            let is_secret = is_usual_secret(&caller.home, path) || path.ends_with(".git");
+            let is_used_within = || {
+                found.iter().any(|(_, inner, _)| inner.path.starts_with(path) && inner.path != path)
+            };
+            if is_secret
+                && !is_opened
+                && !is_made(path)
+                && !reach.of_host().read
+                && !is_used_within()
+            {
                 needs.notes.push(format!("{} was only looked at, and is left out", path.display()));
-                sorter.touched.remove(path);
+                sorter.usage.leave_out(path);
+            } else if !is_lacking(path) || is_own || is_cache || !is_opened && can_be_entered {
+                continue;
+            } else if caller.is_home_or_above(path) && !sorter.is_home_and_cwd(path) {
+                needs.notes.push(format!(
+                    "it opened {}, which is too much to grant; listing it will fail",
+                    path.display()
+                ));
             } else {
                 read.insert(path);
             }
         }
-        for (path, why) in sorter.cover(Path::new("/"), &read.into_iter().collect::<Vec<_>>()) {
-            let why = if opened.contains(&*path) || why == MOSTLY {
-                why
-            } else {
-                "it was looked at, and never opened"
-            };
-            needs.deny_unused(&sorter, &path);
-            needs.read.insert(path, why);
+
+        for root in sorter.usage.need_tracked_files() {
+            let root = root.display();
+            needs.notes.push(format!("it used git in {root}, so it can read every committed file"));
+        }
+        let covers = sorter.cover(Path::new("/"), &read.into_iter().collect::<Vec<_>>());
+        needs.read.extend(covers);
+        for grant in needs.read.keys().chain(needs.write.keys()) {
+            let unused = sorter.usage.unused(grant);
+            needs.deny.extend(unused.denies);
+            needs.notes.extend(unused.left_open.iter().map(|directory| {
+                format!(
+                    "{} is granted with over {MAX_UNUSED} entries that were not used; only the usual secrets are denied",
+                    directory.display()
+                )
+            }));
         }
         needs.notes.dedup();
         needs
@@ -168,82 +192,47 @@ impl Needs {
             }
         }
     }
-
-    fn deny_unused(&mut self, sorter: &Sorter, grant: &Path) {
-        match sorter.unused(grant) {
-            Some(unused) => self.deny.extend(
-                unused.into_iter().map(|path| (path, "it is in a grant, and was not used")),
-            ),
-            None => self.notes.push(format!(
-                "all of {} is granted, with over {MAX_DENIES} entries that were not used",
-                grant.display()
-            )),
-        }
-    }
 }
 
 impl Sorter<'_> {
     /// The sandbox's own /tmp and home serve for these, and safe-cli's own files cannot be granted.
-    fn stays_private(&self, path: &Path, given: &Survey) -> bool {
-        let is_cache = path.starts_with(self.caller.home.join(".cache"));
-        is_cache
+    fn stays_private(&self, path: &Path) -> bool {
+        let given = self.given;
+        path.starts_with(given.caller.home.join(".cache"))
             || given.node(path).is_some() && given.reach_at(path).whose == Whose::Private
-            || self.caller.own_directories().iter().any(|own| own.starts_with(path))
+            || given.caller.own_directories().iter().any(|own| own.starts_with(path))
     }
 
-    /// What would have to be denied in `directory`, unless that is too much.
-    fn unused(&self, directory: &Path) -> Option<Vec<PathBuf>> {
-        let mut unused = Vec::new();
-        for entry in fs::read_dir(directory)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|_| whole_name(directory).is_none())
-        {
-            let (path, about) = (entry.path(), entry.metadata().ok()?);
-            // A deny would follow a link, which leads nowhere inside anyway.
-            if about.is_symlink()
-                || is_noise(self.caller, &path)
-                || Some((about.dev(), about.ino())) == self.ignored
-            {
-                continue;
-            }
-            match self.touched.contains(&path) {
-                true if about.is_dir() => unused.extend(self.unused(&path)?),
-                true => {}
-                false => unused.push(path),
-            }
-            (unused.len() <= MAX_DENIES).then_some(())?;
-        }
-        Some(unused)
+    fn is_home_and_cwd(&self, path: &Path) -> bool {
+        let caller = self.given.caller;
+        path == caller.real_home() && caller.cwd.as_deref() == Some(path)
     }
 
     /// Read grants for `paths`, which are sorted and at or beneath `place`.
     fn cover(&self, place: &Path, paths: &[&Path]) -> Vec<(PathBuf, &'static str)> {
         let (is_named, depth) = (paths.first() == Some(&place), place.components().count());
-        if is_named && (!place.is_dir() || whole_name(place).is_some()) {
-            return vec![(place.into(), "it was read")];
+        let is_leaf = !place.is_dir() || whole_name(place).is_some();
+        // Without a grant of its own, a directory cannot be listed.
+        if is_named && self.opened.contains(place) {
+            return vec![(place.into(), if is_leaf { "it was read" } else { LISTED })];
         }
         let child = |path: &Path| path.components().take(depth + 1).collect::<PathBuf>();
         let groups =
             paths[usize::from(is_named)..].chunk_by(|one, other| child(one) == child(other));
         let parts: Vec<_> = groups.flat_map(|group| self.cover(&child(group[0]), group)).collect();
-        // A directory is there once something in it is.
-        let is_only_listed = is_named && parts.is_empty();
-        let may_be_whole = depth > 2
-            && !self.caller.is_home_or_above(place)
-            && (is_only_listed || parts.len() > 3);
-        match may_be_whole.then(|| self.unused(place)).flatten() {
-            Some(_) if is_only_listed => vec![(place.into(), "it was listed")],
-            Some(unused) if 2 * unused.len() + 1 < parts.len() => {
-                vec![(place.into(), MOSTLY)]
-            }
-            _ => parts,
+        // A directory can be entered once something in it is granted.
+        if is_named && parts.is_empty() {
+            return vec![(place.into(), "it was looked at, and never opened")];
         }
+        let may_be_whole = depth > 2 && !self.given.caller.is_home_or_above(place);
+        if may_be_whole && parts.len() > 3 && 2 * self.usage.unused(place).count + 1 < parts.len() {
+            return vec![(place.into(), MOSTLY)];
+        }
+        parts
     }
 }
 
-fn is_noise(caller: &Caller, path: &Path) -> bool {
+pub(super) fn is_noise(caller: &Caller, path: &Path) -> bool {
     NOISE.iter().any(|noise| path.starts_with(noise))
         || path.iter().any(|name| name == "__pycache__")
         || GIT_SETTINGS.iter().any(|name| path.starts_with(caller.home.join(name)))
@@ -253,7 +242,7 @@ fn is_under(grants: &BTreeMap<PathBuf, &str>, path: &Path) -> bool {
     path.ancestors().any(|above| grants.contains_key(above))
 }
 
-fn whole_name(path: &Path) -> Option<&Path> {
+pub(super) fn whole_name(path: &Path) -> Option<&Path> {
     WHOLE.iter().any(|name| path.ends_with(name)).then_some(path)
 }
 

@@ -5,7 +5,10 @@ use std::fs;
 
 use std::path::{Path, PathBuf};
 
-use super::{CREDENTIALS, Check, DEVICE, GIT, HOME, Linter, PATH, SECRET_FILE, SOCKET, START_UP};
+use super::secret_files::pattern_for;
+use super::{
+    CREDENTIALS, Check, DEVICE, GIT, HIDING, HOME, KEPT_HOME, Linter, PATH, SOCKET, START_UP,
+};
 use crate::plan::Kind;
 use crate::review::survey::Key;
 
@@ -17,7 +20,6 @@ const SECRETS: &str = "~/.ssh ~/.gnupg ~/.aws ~/.azure ~/.kube ~/.docker/config.
     ~/.cache/huggingface/token ~/.bash_history ~/.zsh_history /etc/shadow /etc/ssh /etc/ssl/private /run/secrets";
 /// What those directories hold that is no secret.
 const PUBLIC: [&str; 5] = ["known_hosts", "config", "ssh_config", "ssh_known_hosts", ".pub"];
-const SECRET_FILES: [&str; 5] = [".env", ".env.local", ".env.production", "id_rsa", "id_ed25519"];
 const OBEYED: &str = "~/.bashrc ~/.bash_profile ~/.bash_login ~/.bash_logout ~/.bash_aliases ~/.profile ~/.zshrc ~/.zshenv \
     ~/.zprofile ~/.xinitrc ~/.xprofile ~/.vimrc ~/.vim ~/.emacs.d ~/.tmux.conf ~/.ssh ~/.gitconfig ~/.config/git ~/.config/fish \
     ~/.config/nvim ~/.config/autostart ~/.config/systemd ~/.config/environment.d ~/.local/share/systemd \
@@ -27,6 +29,8 @@ const PROGRAMS: &str =
     "~/bin ~/.local/bin ~/.cargo/bin /usr/bin /usr/sbin /usr/local/bin /usr/local/sbin";
 const SERVICES: &str = "/run/docker.sock /run/podman /run/containerd /run/crio /run/dbus /run/systemd /run/libvirt \
     /run/snapd.socket /run/user /tmp/.X11-unix /var/lib/lxd /var/lib/incus ~/.docker/run";
+/// Nobody expects a file in these to last.
+const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 const HARMLESS_DEVICES: [&str; 8] =
     ["null", "zero", "full", "random", "urandom", "tty", "dri", "nvidia"];
 
@@ -34,8 +38,7 @@ const HARMLESS_DEVICES: [&str; 8] =
 pub(in crate::review) fn is_usual_secret(home: &Path, path: &Path) -> bool {
     let mut places =
         SECRETS.split_whitespace().map(|name| home.join(name.strip_prefix("~/").unwrap_or(name)));
-    SECRET_FILES.iter().any(|name| path.ends_with(name))
-        || places.any(|place| path.starts_with(place))
+    pattern_for(path).is_some() || places.any(|place| path.starts_with(place))
 }
 
 /// The hooks of the repositories in `directory`, to this depth.
@@ -148,6 +151,30 @@ impl Linter<'_> {
             );
         }
         self.each_grant();
+        self.own_directories();
+    }
+
+    fn own_directories(&mut self) {
+        let survey = self.survey;
+        for rule in &survey.policy.private {
+            let Some(found) = survey.caller.existing(&rule.value.path) else { continue };
+            let is_scratch = SCRATCH.iter().any(|scratch| rule.value.path == Path::new(scratch));
+            if !is_scratch
+                && matches!(survey.node(&found.path), Some(Kind::Private { .. }))
+                && fs::read_dir(&found.path).is_ok_and(|mut entries| entries.next().is_some())
+            {
+                let problem = "holds files; the command sees it empty, and its writes there vanish";
+                self.add(&HIDING, format!("{} {problem}", found.path.display()), rule);
+            }
+        }
+        if let Some(rule) = &survey.policy.home {
+            let path = rule.value.path.display();
+            self.add(
+                &KEPT_HOME,
+                format!("a run obeys the settings that the last left in {path}"),
+                rule,
+            );
+        }
     }
 
     /// Reports each rule once that reaches one of `paths`, or a part of one.
@@ -211,20 +238,6 @@ impl Linter<'_> {
                 continue;
             }
             let is_users = host.directory && !path.starts_with("/usr") && !path.starts_with("/etc");
-            for entry in
-                is_users.then(|| fs::read_dir(path)).into_iter().flatten().flatten().flatten()
-            {
-                let (name, inner) = (entry.file_name(), entry.path());
-                if SECRET_FILES.iter().any(|secret| name == *secret)
-                    && survey.reach(&inner).of_host().read
-                {
-                    self.add(
-                        &SECRET_FILE,
-                        format!("{} can be read", inner.display()),
-                        survey.source(&reach(), Key::Read),
-                    );
-                }
-            }
             let hooks = hooks_in(path, if host.write && is_users { 4 } else { 0 });
             if let Some(open) =
                 hooks.iter().find(|hooks| hooks.exists() && survey.reach(hooks).of_host().write)

@@ -3,6 +3,7 @@
 mod files;
 mod grants;
 mod sarif;
+mod secret_files;
 mod tidiness;
 
 pub(super) use files::is_usual_secret;
@@ -47,7 +48,10 @@ macro_rules! checks {
 checks! {
     HOME "home-readable" Error "grant the directories in it that are needed";
     CREDENTIALS "credentials-readable" Error "grant a narrower path, or let the broker hold the key";
-    SECRET_FILE "secret-file-readable" Warning "deny it, or move it out of the grant";
+    SECRET_FILE "secret-file-readable" Warning "add the pattern to \"deny\", or move the file out of the grant";
+    HISTORY "denied-file-in-git" Error "deny the repository's directory too, or take the file out of its history";
+    HIDING "private-hides-files" Warning "grant it for writing, or deny it; keep \"private\" for scratch space";
+    KEPT_HOME "kept-home" Note "share it only among commands that you trust alike";
     START_UP "startup-writable" Error "grant it to be read, or grant a narrower path";
     GIT "git-hooks-writable" Error "drop the grant by name; for a repository deeper down, grant its own directory too";
     PATH "path-writable" Error "have the command write elsewhere, and install from there yourself";
@@ -76,6 +80,7 @@ struct Linter<'a> {
 pub fn lint(survey: &Survey) -> Vec<Finding> {
     let mut linter = Linter { survey, found: Vec::new() };
     linter.files();
+    linter.secret_files();
     linter.grants();
     linter.refusals();
     linter.tidiness();
@@ -126,16 +131,33 @@ impl Linter<'_> {
             ),
             _ => {}
         }
+        let copies = self.survey.denied_copies();
+        for (path, copy) in copies.sentences() {
+            self.add(&HISTORY, copy, self.survey.deny_rule(path));
+        }
+        copies.doubts.into_iter().for_each(|doubt| self.add(&NOT_HERE, doubt, Source::default()));
+        for (_, name) in self.survey.failing_programs() {
+            if let Some(rule) = policy.programs.iter().find(|rule| *name == *rule.value) {
+                let problem = "on your PATH lacks a grant, so it fails and says which";
+                self.add(&NOT_HERE, format!("{} {problem}", rule.value), rule);
+            }
+        }
         match refusal {
             None | Some(Error::WritablePin(_)) => {}
-            Some(
-                refusal @ (Error::OwnState { origin, .. }
-                | Error::DeniedCommand { origin, .. }
-                | Error::PartialPin { origin, .. }),
-            ) => self.add(&REFUSED, refusal.to_string(), origin),
-            Some(refusal @ Error::CannotStart(_)) => {
-                self.add(&REFUSED, refusal.to_string(), Source::default())
+            // The grant above it is missing too, so this is no sign of a misspelling.
+            Some(refusal @ Error::AbsentDeny { path, .. })
+                if absent.iter().any(|grant| path.starts_with(&grant.value.path)) =>
+            {
+                self.add(&NOT_HERE, refusal.to_string(), self.survey.refused_rule())
             }
+            Some(
+                refusal @ (Error::OwnState { .. }
+                | Error::DeniedCommand { .. }
+                | Error::PartialPin { .. }
+                | Error::AbsentDeny { .. }
+                | Error::History(_)
+                | Error::CannotStart(_)),
+            ) => self.add(&REFUSED, refusal.to_string(), self.survey.refused_rule()),
             Some(refusal) => self.add(&NOT_HERE, refusal.to_string(), Source::default()),
         }
         if let Err(error) = self.survey.routes() {

@@ -10,7 +10,7 @@ use crate::policy::syscalls::members;
 use crate::policy::{PathRule, Rule};
 use crate::review::Source;
 use crate::review::files::Whose;
-use crate::review::survey::{Key, Variables, name_of, path_rules};
+use crate::review::survey::{Key, Variables, is_kept_home, name_of, path_rules};
 use crate::review::why::reason_of;
 
 impl Linter<'_> {
@@ -23,6 +23,13 @@ impl Linter<'_> {
                 .then(|| self.why_dead(key, rule, &above_grants))
                 .flatten();
             self.judge(rule, rule.value.path.display(), dead);
+        }
+        let in_use: Vec<_> = survey.patterns.denying().flat_map(|(_, later)| later).collect();
+        for rule in &policy.deny_patterns {
+            let is_dead =
+                rule.value.is_exception && !in_use.iter().any(|one| std::ptr::eq(one.rule, rule));
+            let dead = is_dead.then(|| "no pattern comes before it in its file".into());
+            self.judge(rule, &rule.value.text, dead);
         }
         for rule in &policy.network.allow {
             let other = rule
@@ -111,13 +118,18 @@ impl Linter<'_> {
         };
         let above = || survey.rules_over(path).filter(|(place, ..)| *place != path);
         let is_plain = |other: &PathRule| other.value.path == rule.value.path;
-        if let Some((.., twin)) =
+        if key != Key::Deny
+            && let Some(origin) = survey.prepared.denies.origin(path)
+        {
+            return Some(format!("{origin} denies it"));
+        } else if is_kept_home(survey.policy, rule) {
+            return None;
+        } else if let Some((.., twin)) =
             earlier().find(|&(_, other_key, other)| other_key == key && is_plain(other))
         {
             return Some(format!("{} says the same", twin.origin));
-        } else if let Some((.., deny)) = survey
-            .rules_over(path)
-            .find(|&(place, other, _)| other == Key::Deny && (key != Key::Deny || place != path))
+        } else if let Some((.., deny)) =
+            survey.rules_over(path).find(|&(place, other, _)| other == Key::Deny && place != path)
         {
             return Some(format!("{} denies it", deny.origin));
         }

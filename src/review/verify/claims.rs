@@ -21,7 +21,7 @@ use crate::policy::{self, Variable};
 use crate::review::Survey;
 use crate::review::diff::{call_text, witness};
 use crate::review::files::Whose;
-use crate::review::survey::{Key, Variables, name_of};
+use crate::review::survey::{Key, Variables, name_of, path_rules};
 use crate::sys::probe::{MARK, is_answered};
 
 const CANARY: &str = "canary-for-verify";
@@ -31,8 +31,6 @@ const UNGOVERNED: [&str; 2] = ["uprobe", "uretprobe"];
 /// What the probes are aimed at, on the host.
 pub struct Props {
     pub canary: PathBuf,
-    /// Under a read grant of ours.
-    pub fifo: PathBuf,
     pub port: u16,
 }
 
@@ -52,11 +50,30 @@ pub struct Claims<'a> {
 }
 
 impl<'a> Claims<'a> {
+    fn none(survey: &'a Survey<'a>) -> Self {
+        Self { survey, list: Vec::new(), variables: BTreeMap::new(), skipped: Vec::new() }
+    }
+
+    /// `survey` grants the directory of `fifo` for reading. No mount stops a write to a FIFO.
+    pub fn of_landlock(survey: &'a Survey<'a>, fifo: &Path) -> Self {
+        let mut claims = Self::none(survey);
+        let reach = survey.reach(fifo).of_host();
+        if reach.read && !reach.write {
+            let probe = Probe::Open { path: fifo.into(), id: None, write: true };
+            let deed = "write a FIFO that only Landlock keeps read-only";
+            claims.can("layers", false, deed.into(), probe);
+        } else {
+            let because = "the policy denies the probe's FIFO, or can write where it is";
+            claims.skipped.push(format!("Landlock alone, as {because}"));
+        }
+        claims
+    }
+
     pub fn of(survey: &'a Survey<'a>, props: &Props) -> Result<Self, policy::Error> {
-        let mut claims =
-            Self { survey, list: Vec::new(), variables: BTreeMap::new(), skipped: Vec::new() };
-        claims.layers(props);
+        let mut claims = Self::none(survey);
+        claims.layers();
         claims.files(props);
+        claims.home();
         claims.variables();
         claims.network(props)?;
         claims.calls();
@@ -76,7 +93,7 @@ impl<'a> Claims<'a> {
         );
     }
 
-    fn layers(&mut self, props: &Props) {
+    fn layers(&mut self) {
         for name in ["user", "mnt", "net", "pid", "ipc", "uts", "cgroup"] {
             let hosts = fs::read_link(format!("/proc/self/ns/{name}")).unwrap_or_default();
             self.add(
@@ -94,17 +111,6 @@ impl<'a> Claims<'a> {
         );
         self.add("layers", "can gain no privilege".into(), Probe::Status("NoNewPrivs:".into()), 1);
         self.add("layers", "has a seccomp filter".into(), Probe::Status("Seccomp:".into()), 2);
-        match self.survey.reach(&props.fifo).write {
-            false => self.can(
-                "layers",
-                false,
-                "write a FIFO that only Landlock keeps read-only".into(),
-                Probe::Open { path: props.fifo.clone().into(), id: None, write: true },
-            ),
-            true => self
-                .skipped
-                .push("Landlock alone, as the policy can write where the probe's FIFO is".into()),
-        }
         for (name, limit) in self.survey.limits() {
             let Some((ours, _)) =
                 probe::resource(&name).and_then(|resource| getrlimit(resource).ok())
@@ -146,19 +152,97 @@ impl<'a> Claims<'a> {
                 .chain([props.canary.clone(), survey.caller.home.clone()])
                 .chain(survey.caller.cwd.clone()),
         );
-        paths.iter().filter(|path| **path != props.fifo).for_each(|path| self.file(path));
+        paths.extend(survey.denied.keys().cloned());
+        paths.extend(self.parents());
+        paths.iter().for_each(|path| self.file(path));
+        if survey.patterns.denying().next().is_some() {
+            self.skipped.push("files made after a run starts, which no pattern covers".into());
+        }
+        if survey.prepared.ungranted_cwd.is_some() {
+            self.closed("list the working directory".into(), Path::new("."));
+        }
+        for (directory, name) in survey.failing_programs() {
+            let text = format!("gets no other program in place of your {}", name.display());
+            self.add("files", text, Probe::Search(name.into()), directory.display());
+        }
+    }
+
+    /// The directories above the user's grants, and in each directory one entry that is not granted.
+    fn parents(&self) -> Vec<PathBuf> {
+        let survey = self.survey;
+        let grants = path_rules(survey.policy).filter(|(_, rule)| !rule.origin.is_built_in());
+        let mut paths = Vec::new();
+        for found in grants.filter_map(|(_, rule)| survey.caller.existing(&rule.value.path)) {
+            let is_parent = |above: &&Path| survey.reach_at(above).whose == Whose::Parent;
+            paths.extend(found.path.ancestors().filter(is_parent).map(PathBuf::from));
+        }
+        let mut sampled = BTreeSet::new();
+        for node in &survey.prepared.plan.nodes {
+            // Other programs make and remove files in /var/tmp at any time.
+            let is_busy = node.path.parent() == Some(Path::new("/var/tmp"));
+            if matches!(node.kind, Kind::Ungranted(_))
+                && !is_busy
+                && sampled.insert(node.path.parent())
+            {
+                paths.push(node.path.clone());
+            }
+        }
+        paths
+    }
+
+    fn home(&mut self) {
+        let survey = self.survey;
+        if survey.policy.env.iter().all(|rule| name_of(&rule.value) != "HOME") {
+            let home = survey.prepared.home.path(survey.caller).display();
+            self.add("files", "has its home at".into(), Probe::Variable("HOME".into()), home);
+        }
+        for (link, target) in survey.home_links() {
+            match (survey.reach(target).whose, fs::metadata(target)) {
+                (Whose::Hosts, Ok(file)) => {
+                    let deed = format!("see {} as {}", target.display(), link.display());
+                    self.can(
+                        "files",
+                        true,
+                        deed,
+                        Probe::See(link.into(), (file.dev(), file.ino())),
+                    );
+                }
+                (Whose::Parent | Whose::Masked | Whose::Ungranted, Ok(file))
+                    if file.is_dir() || file.is_file() =>
+                {
+                    self.closed(format!("open {}", link.display()), link)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Any other error would let a program take the file for absent.
+    fn closed(&mut self, deed: String, path: &Path) {
+        self.add("files", format!("cannot {deed}"), Probe::Closed(path.into()), "EACCES");
     }
 
     fn file(&mut self, path: &Path) {
         let Ok(about) = fs::metadata(path) else { return };
         let (reach, id, name) =
-            (self.survey.reach(path).of_host(), (about.dev(), about.ino()), path.display());
+            (self.survey.reach(path), (about.dev(), about.ino()), path.display());
         // Merely opening an unknown device or a FIFO can do something.
         let is_quiet = about.is_dir()
             || about.is_file()
             || ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
                 .iter()
                 .any(|quiet| path == *quiet);
+        match reach.whose {
+            Whose::Parent => {
+                self.closed(format!("list {name}"), path);
+                let probe = Probe::Open { path: path.into(), id: None, write: true };
+                self.can("files", false, format!("write {name}"), probe);
+            }
+            Whose::Masked | Whose::Ungranted if is_quiet => {
+                return self.closed(format!("open {name}"), path);
+            }
+            _ => {}
+        }
         if reach.whose != Whose::Hosts || !is_quiet {
             return self.can(
                 "files",

@@ -5,9 +5,10 @@ mod probe;
 
 pub use probe::main as probe;
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs, thread};
 
@@ -79,27 +80,31 @@ pub fn adapt_egress(config: &mut egress::Config, port: u16) {
     }
 }
 
-pub fn verify(caller: &Caller, name: &Path, mut policy: Policy) -> Result<Verification, String> {
-    let failed =
-        |error: io::Error| format!("setting up the probes failed: {}", host::describe(&error));
-    let real =
-        Survey::new(caller, &policy, &Options::default()).map_err(|error| error.to_string())?;
-    real.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.to_string()))?;
+/// What `command` needs to start is granted too. It is not run.
+pub fn verify(
+    caller: &Caller,
+    name: &Path,
+    mut policy: Policy,
+    command: Option<PathBuf>,
+) -> Result<Verification, String> {
+    let options = Options { command: command.clone(), ..Options::default() };
+    let real = Survey::new(caller, &policy, &options).map_err(|error| error.to_string())?;
+    if let Some(refusal) = &real.refusal {
+        return Err(refusal.to_string());
+    }
+    let copies = real.denied_copies();
     let set = super::survey::set_limits(&policy).into_keys();
     let mut not_checked: Vec<_> = set.filter(|limit| probe::resource(limit).is_none()).collect();
+    not_checked.extend(copies.doubts.iter().cloned());
 
     // Not in /tmp, which the sandbox has its own of.
     let scratch =
         tempfile::tempdir_in("/var/tmp").or_else(|_| tempfile::tempdir()).map_err(failed)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(failed)?;
-    let props = Props {
-        canary: scratch.path().join("canary"),
-        fifo: scratch.path().join("fifo"),
-        port: listener.local_addr().map_err(failed)?.port(),
-    };
-    fs::write(&props.canary, "")
-        .and_then(|()| Ok(nix::unistd::mkfifo(&props.fifo, Mode::S_IRWXU)?))
-        .map_err(failed)?;
+    let port = listener.local_addr().map_err(failed)?.port();
+    let (canary, fifo) = (scratch.path().join("canary"), scratch.path().join("fifo"));
+    fs::write(&canary, "").map_err(failed)?;
+    nix::unistd::mkfifo(&fifo, Mode::S_IRWXU).map_err(|error| failed(error.into()))?;
     thread::spawn(move || {
         listener
             .incoming()
@@ -108,26 +113,53 @@ pub fn verify(caller: &Caller, name: &Path, mut policy: Policy) -> Result<Verifi
     });
 
     adapt_policy(&mut policy);
-    policy.read.push(Origin::Flag("--read").rule(Place {
-        path: props.fifo.clone(),
-        optional: false,
-        relative: false,
-    }));
+    let mut flags: Vec<OsString> =
+        vec![format!("--rehearse={port}").into(), "--policy".into(), name.into()];
+    if let Some(command) = command {
+        policy.programs.push(Origin::Flag("--program").rule(command.to_string_lossy().into()));
+        flags.extend(["--program".into(), command.into()]);
+    }
     let own = env::current_exe().map_err(failed)?;
-    let survey =
-        Survey::new(caller, &policy, &Options { command: Some(own.clone()), ..Options::default() })
-            .map_err(|error| error.to_string())?;
-    let Claims { list, variables, skipped, .. } =
-        Claims::of(&survey, &props).map_err(|error| error.to_string())?;
-    not_checked.extend(skipped);
+    let options = Options { command: Some(own.clone()), ..Options::default() };
+    let survey = Survey::new(caller, &policy, &options).map_err(|error| error.to_string())?;
+    let claims = Claims::of(&survey, &Props { canary, port }).map_err(|error| error.to_string())?;
+    let checks = run_probes(&own, &flags, claims, &mut not_checked)?;
 
-    let mut command = Command::new(&own);
-    command
-        .args(["exec", "--timeout=120", &format!("--rehearse={}", props.port), "--policy"])
-        .arg(name)
-        .arg("--read")
-        .arg(&props.fifo);
-    command.arg("--").arg(&own).arg(PROBE).envs(variables);
+    // The grant that this needs changes the tree, so it has a sandbox of its own.
+    let place = Place { path: scratch.path().into(), optional: false, relative: false };
+    policy.read.push(Origin::Flag("--read").rule(place));
+    flags.extend(["--read".into(), scratch.path().into()]);
+    let survey = Survey::new(caller, &policy, &options).map_err(|error| error.to_string())?;
+    let of_landlock =
+        run_probes(&own, &flags, Claims::of_landlock(&survey, &fifo), &mut not_checked)?;
+
+    let of_git = copies.sentences().map(|(path, copy)| Check {
+        area: "files",
+        claim: format!("cannot get {} from git", path.display()),
+        expected: probe::NO.into(),
+        observed: probe::YES.into(),
+        detail: copy,
+        ok: false,
+    });
+    let checks: Vec<_> = of_landlock.into_iter().chain(checks).chain(of_git).collect();
+    Ok(Verification { ok: checks.iter().all(|check| check.ok), checks, not_checked })
+}
+
+fn failed(error: io::Error) -> String {
+    format!("setting up the probes failed: {}", host::describe(&error))
+}
+
+/// Starts `own`, which is this program, as the probe in a sandbox with these `flags`.
+fn run_probes(
+    own: &Path,
+    flags: &[OsString],
+    Claims { list, variables, skipped, .. }: Claims,
+    not_checked: &mut Vec<String>,
+) -> Result<Vec<Check>, String> {
+    not_checked.extend(skipped);
+    let mut command = Command::new(own);
+    command.args(["exec", "--timeout=120"]).args(flags);
+    command.arg("--").arg(own).arg(PROBE).envs(variables);
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -154,8 +186,7 @@ pub fn verify(caller: &Caller, name: &Path, mut policy: Policy) -> Result<Verifi
         observed,
         detail,
     };
-    let checks: Vec<_> = list.into_iter().zip(answers).map(check).collect();
-    Ok(Verification { ok: checks.iter().all(|check| check.ok), checks, not_checked })
+    Ok(list.into_iter().zip(answers).map(check).collect())
 }
 
 /// 200 for a request with our key in it, and 204 for any other.

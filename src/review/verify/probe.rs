@@ -29,6 +29,10 @@ pub enum Probe {
         write: bool,
     },
     Execute(OsString, (u64, u64)),
+    /// The error with which opening it for reading fails, or "opened".
+    Closed(OsString),
+    /// The directory of `PATH` in which a search finds this name.
+    Search(OsString),
     /// The error of a call that is never made, or "allowed".
     Call(u32, [u64; 5]),
     /// Whether one of the calls that are refused with ENOSYS is answered.
@@ -77,6 +81,15 @@ impl Probe {
             Self::Execute(path, id) => is(path, id)
                 .and_then(|()| Ok(ask::may_execute(path.as_ref())?))
                 .map(|()| truth(true))?,
+            Self::Closed(path) => match open(path.as_ref(), false) {
+                Ok(()) => "opened".into(),
+                Err(error) => format!("{:?}", Errno::from_raw(error.raw_os_error().unwrap_or(0))),
+            },
+            Self::Search(name) => {
+                std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+                    .find(|directory| access(&directory.join(name), AccessFlags::X_OK).is_ok())
+                    .map_or(NO.into(), |directory| directory.to_string_lossy().into())
+            }
             Self::Call(number, args) => {
                 match net.as_ref().map_err(|&error| error)?.call(*number, *args) {
                     Err(Errno::ENOSYS) => "allowed".into(),

@@ -1,11 +1,12 @@
 //! One question about a policy: its answer, and the rule that decides it.
 
+mod files;
+
 use std::path::Path;
 
 use serde::Serialize;
 
 use super::diff::witness;
-use super::files::Whose;
 use super::survey::Key;
 use super::{Source, Survey};
 use crate::egress;
@@ -28,11 +29,13 @@ pub struct Answer {
     pub allowed: bool,
     pub rule: Source,
     pub notes: Vec<String>,
+    /// Paths that the policy needs and this host lacks. The answer is for a host that has them.
+    pub absent: Vec<String>,
 }
 
 impl Answer {
     fn new(allowed: bool, rule: impl Into<Source>) -> Self {
-        Self { allowed, rule: rule.into(), notes: Vec::new() }
+        Self { allowed, rule: rule.into(), notes: Vec::new(), absent: Vec::new() }
     }
 
     fn noting(mut self, note: impl Into<String>) -> Self {
@@ -42,8 +45,17 @@ impl Answer {
 }
 
 impl Survey<'_> {
-    /// `args` are those of a system call.
+    /// `args` are those of a system call. A run that is refused neither allows nor denies anything,
+    /// so that is an error.
     pub fn why(&self, verb: Verb, subject: &Path, args: &[u64]) -> Result<Answer, String> {
+        if let Some(refusal) = &self.refusal {
+            return Err(format!("a run is refused here: {refusal}"));
+        }
+        let absent = self.absent.iter().map(|rule| rule.value.path.display().to_string());
+        Ok(Answer { absent: absent.collect(), ..self.answer(verb, subject, args)? })
+    }
+
+    fn answer(&self, verb: Verb, subject: &Path, args: &[u64]) -> Result<Answer, String> {
         let text = subject.to_string_lossy();
         let (answer, calls): (_, &[&str]) = match verb {
             Verb::Syscall => return self.why_call(&text, args),
@@ -65,44 +77,6 @@ impl Survey<'_> {
                 .why_call(call, &[])?
                 .noting(format!("it is granted, but the system call {call} is not"))),
             None => Ok(answer),
-        }
-    }
-
-    fn why_file(&self, path: &Path, key: Key) -> Answer {
-        let path = self.caller.absolute(path).unwrap_or_else(|_| path.into());
-        let reach = self.reach(&path);
-        let allowed = match key {
-            Key::Read => reach.read,
-            Key::Write => reach.write,
-            Key::Execute => reach.execute,
-            _ => reach.connect,
-        };
-        let (mut answer, exists) =
-            (Answer::new(allowed, self.source(&reach, key)), reach.path.symlink_metadata().is_ok());
-        if reach.path != path {
-            answer = answer.noting(format!("it leads to {}", reach.path.display()));
-        }
-        let is_own_directory = self.node(&reach.path).is_some();
-        match reach.whose {
-            Whose::Private if !is_own_directory && (exists || key != Key::Write) => {
-                Answer { allowed: false, ..answer }.noting(
-                    "the host's is hidden; the command can make one of that name, which vanishes",
-                )
-            }
-            Whose::Private => {
-                answer.noting("it is in a directory of the sandbox's own, which vanishes")
-            }
-            Whose::Hosts
-                if self.prepared.guards.paths().any(|guard| reach.path.starts_with(guard))
-                    && key == Key::Write =>
-            {
-                answer.noting("git would obey it, so it is moved aside after the run")
-            }
-            Whose::Hosts if allowed && key == Key::Execute && self.policy.execute.is_some() => answer.noting("its loader and libraries must be allowed too, as they are for a file that is listed"),
- Whose::Hosts if !exists && key != Key::Write => {
-                answer.noting("it does not exist on this host")
-            }
-            _ => answer,
         }
     }
 
