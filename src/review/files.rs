@@ -9,7 +9,7 @@ use crate::host::Resolved;
 use crate::plan::{Execute, Kind};
 use crate::policy::PathRule;
 use crate::policy::syscalls::groups::UNIX_SOCKET;
-use crate::resolve::{PRIVATE_HOME, SOCKET_ABI, UNGRANTED};
+use crate::resolve::{Home, PRIVATE_HOME, SOCKET_ABI, UNGRANTED};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Whose {
@@ -59,6 +59,8 @@ impl Survey<'_> {
         // The sandbox's own names lead elsewhere than the host's do.
         if path.starts_with(PRIVATE_HOME) || path.starts_with(UNGRANTED) {
             return self.reach_by_own_name(path);
+        } else if let Some(target) = self.linked_from_kept_home(path) {
+            return self.reach(&target);
         }
         let of_process: Vec<_> =
             path.strip_prefix("/proc").iter().flat_map(|rest| rest.iter()).collect();
@@ -93,6 +95,22 @@ impl Survey<'_> {
                 Reach { path: found.map_or(path.into(), |found| found.path), ..Reach::default() }
             }
         }
+    }
+
+    /// Where `path` leads once a run has made its links in a kept home. They are on the host, so
+    /// the Plan lacks them. A grant in a dot directory is linked itself, and any other at its top.
+    fn linked_from_kept_home(&self, path: &Path) -> Option<PathBuf> {
+        let Home::Kept(kept, _) = &self.prepared.home else { return None };
+        let (name, real) = (path.strip_prefix(kept).ok()?, self.caller.real_home());
+        let (top, target) = (real.join(name.iter().next()?), real.join(name));
+        let is_state = name.as_os_str().as_encoded_bytes().starts_with(b".");
+        let is_linked = self.prepared.plan.nodes.iter().any(|node| {
+            matches!(node.kind, Kind::Host(_) | Kind::Private { .. } | Kind::Link(_))
+                && node.path.starts_with(&top)
+                && !node.path.starts_with(kept)
+                && (!is_state || target.starts_with(&node.path))
+        });
+        (is_linked && !real.starts_with(kept)).then_some(target)
     }
 
     /// For a path that only the sandbox has, where the links are the Plan's.

@@ -221,6 +221,13 @@ impl<'a> Survey<'a> {
         path.ancestors().flat_map(at)
     }
 
+    /// Whether a pattern with no base applies at `path`: a grant that is not built in is above it.
+    pub(super) fn is_in_users_grant(&self, path: &Path) -> bool {
+        self.rules_over(path).any(|(_, key, rule)| {
+            [Key::Read, Key::Write].contains(&key) && !rule.origin.is_built_in()
+        })
+    }
+
     /// Where the rules with these keys lead.
     pub(super) fn rules_paths(&self, keys: &[Key]) -> Vec<&Path> {
         let wanted =

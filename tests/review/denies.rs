@@ -1,7 +1,7 @@
 //! What every tool says of deny patterns, and of denies that are refused or that git defeats.
 
 use crate::support::{Run, SECRET, World, net};
-use crate::{files, json, prints, section, tool};
+use crate::{files, json, prints, section, shipped, tool};
 
 /// The patterns are on lines 2, 3 and 4.
 const PATTERNS: &str = r#""write": ["@/"], "deny": [
@@ -111,6 +111,10 @@ fn diff_fails_a_pattern_that_is_dropped_narrowed_or_excepted_though_nothing_matc
     }
     assert_eq!(diff(r#""*.pem", "**/.env""#, r#""**/.env", "**/*.pem""#), 0);
 
+    let [own, built_in] = [r#""/usr/games""#, ""]
+        .map(|read| files(&w, &format!(r#""read": [{read}], "deny": ["*.absent"]"#)));
+    prints(&w, &format!("diff {own} {built_in}"), 1, &["*.absent in /usr/games"]);
+
     let text = r#"{"version": 1, "extends": ["default"], "filesystem": {"deny": ["${POLICY_DIR}/*.pem"], "home": "${POLICY_DIR}/home"}}"#;
     ["../base/p.json", "p.json"].into_iter().for_each(|name| _ = w.write(name, text));
     tool(&w, "diff --old-is-copy ../base/p.json p.json").ok();
@@ -142,6 +146,21 @@ fn what_show_prints_denies_the_same_files() {
 
     layer("../third.json", "./top.json", r#""*.txt", "!a.*""#);
     tool(&w, "show ../third.json").says(2, &["both have exceptions"]);
+}
+
+#[test]
+fn a_pattern_on_top_of_any_built_in_policy_is_shown_so_that_it_loads() {
+    let w = World::new();
+    for name in shipped(&w) {
+        let text =
+            serde_json::json!({"version": 1, "extends": [name], "filesystem": {"deny": ["*.pem"]}});
+        w.write("../top.json", text.to_string());
+        w.write("../shown.json", tool(&w, "show ../top.json").ok());
+        assert_eq!(
+            tool(&w, "diff ../top.json ../shown.json").ok(),
+            "the new policy grants nothing more"
+        );
+    }
 }
 
 /// Asserts that a run is refused with `reason`, and that all four tools say so.

@@ -62,6 +62,13 @@ fn a_kept_home_is_a_write_grant_that_lasts() {
         assert_eq!(w.sh("--policy ../shown.json", "echo $HOME").ok(), w.name("kept"));
         prints(w, &format!("verify {file}"), 0, &[&format!("can write {}", w.name("kept"))]);
 
+        w.write("~/.config/app/settings", "");
+        let linking = files(w, r#""home": "@/kept", "read": ["~/.config/app"]"#);
+        prints(w, &format!("why {linking} write kept/.config/app/new"), 1, &["leads to"]);
+        prints(w, &format!("why {linking} write kept/.config/new"), 0, &[]);
+        w.sh(&format!("--policy {linking}"), "touch ~/.config/new && touch ~/.config/app/new")
+            .denied("app/new': Read-only");
+
         let [plain, with_home] = ["", r#", "home": "@/kept""#]
             .map(|more| files(w, &format!(r#""write": ["@/"]{more}"#)));
         prints(w, &format!("diff {plain} {with_home}"), 1, &["keep its home"]);

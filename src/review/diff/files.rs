@@ -96,6 +96,7 @@ impl Gains<'_> {
         }
         self.made_optional();
         self.patterns();
+        self.out_of_patterns_reach();
         self.kept_home();
     }
 
@@ -113,6 +114,26 @@ impl Gains<'_> {
                     let example = format!("open a file that matches {text}, which {origin} denies");
                     self.add("files", example, Source::default());
                 }
+            }
+        }
+    }
+
+    /// A pattern with no base stops applying to a directory once only a built-in policy grants it.
+    fn out_of_patterns_reach(&mut self) {
+        let (old, new) = (self.old, self.new);
+        let mut patterns = old.patterns.denying().map(|(pattern, _)| &pattern.rule.value);
+        let Some(pattern) = patterns.find(|pattern| pattern.base.is_none()) else { return };
+        let nodes = new.prepared.plan.nodes.iter().map(|node| &*node.path);
+        let places: BTreeSet<_> = nodes.chain(old.rules_paths(&[Key::Read, Key::Write])).collect();
+        for place in places {
+            let reach = new.reach_at(place).of_host();
+            if reach.read
+                && old.is_in_users_grant(place)
+                && !new.is_in_users_grant(place)
+                && old.caller.existing(place).is_some_and(|found| found.is_dir())
+            {
+                let example = format!("open what matches {} in {}", pattern.text, place.display());
+                self.add("files", example, new.source(&reach, Key::Read));
             }
         }
     }

@@ -7,7 +7,7 @@ use super::{CLOSED, DENIED, Detail, Explanation, HOME, IDLE, PRIVATE, REACH, REA
 use super::{UNENFORCED, WRITE};
 use crate::plan::{Execute, Kind};
 use crate::policy::PathRule;
-use crate::resolve::{Home, PRIVATE_HOME};
+use crate::resolve::{Home, Isolation, PRIVATE_HOME};
 use crate::review::denies::Cause;
 use crate::review::files::Whose;
 use crate::review::survey::{Key, path_rules};
@@ -90,8 +90,14 @@ impl Explanation {
             ),
             Home::Host => (None, "your own, as far as it is granted"),
         };
-        let source = Source { why: Some(why.into()), ..rule.map(Source::from).unwrap_or_default() };
-        self.add(HOME, home.path(survey.caller).display(), source);
+        let rule = rule.map(Source::from).unwrap_or_default();
+        // Rows of built-in policies are sorted last, and this one belongs above its links.
+        let source = Source { why: Some(why.into()), is_built_in: false, ..rule };
+        if *home == Home::Private && survey.isolation == Isolation::Landlock {
+            self.add(HOME, "a temporary directory", source);
+        } else {
+            self.add(HOME, home.path(survey.caller).display(), source);
+        }
         for (link, target) in survey.home_links() {
             let name = link.strip_prefix(PRIVATE_HOME).unwrap_or(link).display();
             let why = format!("a link to {}", target.display());
@@ -107,7 +113,10 @@ impl Explanation {
         if let Some(cwd) = survey.prepared.ungranted_cwd.as_deref().filter(|cwd| *cwd != home) {
             self.add(CLOSED, cwd.display(), Source::ours("the working directory is not granted"));
         }
-        let why = "they can only be entered; /, /usr and /dev list their names";
+        let why = match survey.isolation {
+            Isolation::Full => "they can only be entered, but /, /usr and /dev list their names",
+            Isolation::Landlock => "they can only be entered",
+        };
         self.add(CLOSED, "the directories above a grant", Source::ours(why));
     }
 

@@ -192,7 +192,7 @@ impl<'a> Claims<'a> {
 
     fn home(&mut self) {
         let survey = self.survey;
-        if survey.policy.env.iter().all(|rule| name_of(&rule.value) != "HOME") {
+        if Variables::new(survey.policy).rule_for(b"HOME").is_none() {
             let home = survey.prepared.home.path(survey.caller).display();
             self.add("files", "has its home at".into(), Probe::Variable("HOME".into()), home);
         }
@@ -236,7 +236,7 @@ impl<'a> Claims<'a> {
             Whose::Parent => {
                 self.closed(format!("list {name}"), path);
                 let probe = Probe::Open { path: path.into(), id: None, write: true };
-                self.can("files", false, format!("write {name}"), probe);
+                return self.can("files", false, format!("write {name}"), probe);
             }
             Whose::Masked | Whose::Ungranted if is_quiet => {
                 return self.closed(format!("open {name}"), path);

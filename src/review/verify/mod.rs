@@ -123,6 +123,7 @@ pub fn verify(
     let options = Options { command: Some(own.clone()), ..Options::default() };
     let survey = Survey::new(caller, &policy, &options).map_err(|error| error.to_string())?;
     let claims = Claims::of(&survey, &Props { canary, port }).map_err(|error| error.to_string())?;
+    let variables = claims.variables.clone();
     let checks = run_probes(&own, &flags, claims, &mut not_checked)?;
 
     // The grant that this needs changes the tree, so it has a sandbox of its own.
@@ -130,8 +131,9 @@ pub fn verify(
     policy.read.push(Origin::Flag("--read").rule(place));
     flags.extend(["--read".into(), scratch.path().into()]);
     let survey = Survey::new(caller, &policy, &options).map_err(|error| error.to_string())?;
-    let of_landlock =
-        run_probes(&own, &flags, Claims::of_landlock(&survey, &fifo), &mut not_checked)?;
+    let mut claims = Claims::of_landlock(&survey, &fifo);
+    claims.variables = variables;
+    let of_landlock = run_probes(&own, &flags, claims, &mut not_checked)?;
 
     let of_git = copies.sentences().map(|(path, copy)| Check {
         area: "files",

@@ -96,10 +96,7 @@ impl Survey<'_> {
             Some(format!("{origin} denies it {LATER}"))
         } else if let Some(pattern) = self.patterns.denier(path, is_directory) {
             let (origin, pattern) = (&pattern.rule.origin, &pattern.rule.value);
-            let is_users = |(_, key, rule): (_, _, &crate::policy::PathRule)| {
-                [Key::Read, Key::Write].contains(&key) && !rule.origin.is_built_in()
-            };
-            if pattern.base.is_none() && !self.rules_over(path).any(is_users) {
+            if pattern.base.is_none() && !self.is_in_users_grant(path) {
                 Some(format!("{origin}: {} applies only to your own grants", pattern.text))
             } else {
                 let is_absent = path.symlink_metadata().is_err();
