@@ -65,15 +65,20 @@ impl<'a> Patterns<'a> {
         })
     }
 
-    /// The last pattern that matches `path` and that no exception takes back.
-    pub fn denier(&self, path: &Path, is_directory: bool) -> Option<&Pattern<'a>> {
+    /// The nearest place at or above `path` that a pattern matches and no exception takes back,
+    /// with that pattern.
+    pub fn denier<'p>(
+        &self,
+        path: &'p Path,
+        is_directory: bool,
+    ) -> Option<(&'p Path, &Pattern<'a>)> {
         path.ancestors().find_map(|place| {
             let is_directory = is_directory || place != path;
             let is_at = |one: &Pattern| one.matcher.matched(place, is_directory).is_ignore();
             let holding = self.denying().filter(|(pattern, exceptions)| {
                 is_at(pattern) && !exceptions.iter().any(|exception| is_at(exception))
             });
-            Some(holding.last()?.0)
+            Some((place, holding.last()?.0))
         })
     }
 

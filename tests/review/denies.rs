@@ -41,6 +41,9 @@ fn why_names_the_pattern_and_what_it_does_not_cover() {
     why("write api/.env", 0, &[":2", "made later is not covered"]);
     why("read /usr/share/absent.pem", 0, &["only to your own grants"]);
 
+    let above = files(&w, r#""write": ["@/"], "deny": ["**/project"]"#);
+    assert!(!prints(&w, &format!("why {above} write new"), 0, &[]).contains("denies"));
+
     let flag = format!("--policy {file}");
     w.sh(&flag, "cat api/alias").denied("Permission denied");
     assert_eq!(w.sh(&flag, "echo new > api/.env && cat api/.env").ok(), "new");

@@ -94,12 +94,12 @@ impl Survey<'_> {
         let is_directory = path.is_dir();
         if let Some(origin) = self.prepared.denies.origin(path) {
             Some(format!("{origin} denies it {LATER}"))
-        } else if let Some(pattern) = self.patterns.denier(path, is_directory) {
+        } else if let Some((place, pattern)) = self.patterns.denier(path, is_directory) {
             let (origin, pattern) = (&pattern.rule.origin, &pattern.rule.value);
             if pattern.base.is_none() && !self.is_in_users_grant(path) {
                 Some(format!("{origin}: {} applies only to your own grants", pattern.text))
             } else {
-                let is_absent = path.symlink_metadata().is_err();
+                let is_absent = place.symlink_metadata().is_err();
                 is_absent.then(|| format!("{origin}: {} denies it {LATER}", pattern.text))
             }
         } else {
