@@ -174,12 +174,6 @@ impl<'a> Survey<'a> {
         path.ancestors().find_map(|above| self.denied.get(above))
     }
 
-    /// The rule that denies `path`, whether or not that exists.
-    pub(super) fn deny_rule(&self, path: &Path) -> Source {
-        let named = || self.prepared.denies.origin(path).map(Source::from).unwrap_or_default();
-        self.denial(path).map_or_else(named, |denied| denied.source.clone())
-    }
-
     /// The scripts at the front of `PATH` that fail in place of programs that are not granted.
     pub(super) fn failing_programs(&self) -> impl Iterator<Item = (&Path, &OsStr)> {
         self.prepared.plan.nodes.iter().flat_map(|node| {

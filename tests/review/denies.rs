@@ -222,23 +222,32 @@ fn a_deny_of_a_tracked_file_is_refused_in_every_tool() {
 }
 
 #[test]
-fn no_tool_calls_a_file_denied_that_git_prints() {
-    net::isolated(|w| {
-        ["old/.env", "ungranted"].into_iter().for_each(|name| _ = w.write(name, SECRET));
-        w.commit();
-        w.host("git rm -q --cached old/.env && git commit -qm Second").ok();
-        w.write("old/never", SECRET);
-        let file = files(w, r#""read": ["@/.git", "@/old"], "deny": ["**/.env", "@/old/never"]"#);
-        let shown = w.sh(&format!("--policy {file}"), "git --git-dir=.git show HEAD:ungranted");
-        assert_eq!(shown.ok(), SECRET);
+fn a_deny_of_a_file_in_an_earlier_commit_is_refused_in_every_tool() {
+    let w = World::new();
+    w.write(".env", SECRET);
+    w.commit();
+    w.host("git rm -q --cached .env && git commit -qm Second").ok();
+    let file = files(&w, r#""read": ["@/"], "deny": ["**/.env"]"#);
+    is_refused_everywhere(&w, &file, "true", "git has a copy");
+}
 
-        for name in ["old/.env", "ungranted"] {
-            prints(w, &format!("why {file} read {name}"), 0, &["allowed", "git has a copy"]);
-        }
-        prints(w, &format!("why {file} read old/never"), 1, &["denied by"]);
-        prints(w, &format!("lint {file}"), 1, &["denied-file-in-git", "old/.env"]);
-        prints(w, &format!("verify {file}"), 1, &["FAILED", "old/.env from git", "\n1 of "]);
-        assert!(section(w, &file, "Not enforced").contains(&w.name("old/.env")));
-        assert!(!section(w, &file, "Cannot open").contains(&w.name("old/.env")));
-    });
+#[test]
+fn why_does_not_call_an_ungranted_file_denied_that_git_prints() {
+    let w = World::new();
+    ["tracked", "once"].into_iter().for_each(|name| _ = w.write(name, SECRET));
+    w.commit();
+    w.host("git rm -q --cached once && git commit -qm Second").ok();
+    w.write("never", "another secret");
+    let file = files(&w, r#""read": ["@/.git"]"#);
+    for name in ["tracked", "once"] {
+        let shown =
+            w.sh(&format!("--policy {file}"), &format!("git --git-dir=.git show HEAD~:{name}"));
+        assert_eq!(shown.ok(), SECRET);
+        prints(&w, &format!("why {file} read {name}"), 0, &["allowed", "git has a copy"]);
+        prints(&w, &format!("why default read {name}"), 1, &["denied"]);
+    }
+    assert_eq!(
+        prints(&w, &format!("why {file} read never"), 1, &[]),
+        "denied: no rule grants it\n"
+    );
 }

@@ -148,9 +148,10 @@ fn a_listed_directory_with_much_that_is_unused_gets_a_pattern() {
 #[test]
 fn what_git_could_print_is_not_denied_and_neither_is_the_command() {
     let w = World::new();
-    ["README", "config/app"].into_iter().for_each(|name| _ = w.write(name, ""));
+    ["README", "config/app", "once"].into_iter().for_each(|name| _ = w.write(name, ""));
     w.commit();
-    replays(&w, "ls > /dev/null && git log --format=%s", "true", "First", &["config/.env"]);
+    w.host("git rm -q --cached once && git commit -qm Second").ok();
+    replays(&w, "ls > /dev/null && git log -1 --format=%s", "true", "Second", &["config/.env"]);
 
     w.copy("/usr/bin/ls", "lister");
     w.write("../learned.json", w.cli("policy learn -- ./lister").run().ok());

@@ -1,13 +1,13 @@
 //! The sections on files: each rule as the Plan has it, and then what the Plan has by no rule.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::{CLOSED, DENIED, Detail, Explanation, HOME, IDLE, PRIVATE, REACH, READ, RUN};
 use super::{UNENFORCED, WRITE};
 use crate::plan::{Execute, Kind};
 use crate::policy::PathRule;
-use crate::resolve::{Home, Isolation, PRIVATE_HOME};
+use crate::resolve::{Error, Home, Isolation, PRIVATE_HOME};
 use crate::review::denies::Cause;
 use crate::review::files::Whose;
 use crate::review::survey::{Key, path_rules};
@@ -120,18 +120,14 @@ impl Explanation {
         self.add(CLOSED, "the directories above a grant", Source::ours(why));
     }
 
-    /// A path of which git has a copy is listed only as not enforced.
     fn denies(&mut self, survey: &Survey) {
-        let copies = survey.denied_copies();
-        let holds = |path: &Path| !copies.found.contains_key(path);
+        // No deny is listed as holding if git defeats one, since the refusal names only the first.
+        let title = if matches!(survey.refusal, Some(Error::History(_))) { IDLE } else { DENIED };
         for rule in &survey.policy.deny {
             let (path, reach) = (rule.value.path.display(), survey.reach(&rule.value.path));
             match survey.caller.existing(&rule.value.path) {
-                Some(found) if !holds(&found.path) => {}
-                Some(found) if found.path == rule.value.path => self.add(DENIED, path, rule),
-                Some(found) => {
-                    self.add(DENIED, format!("{path} -> {}", found.path.display()), rule)
-                }
+                Some(found) if found.path == rule.value.path => self.add(title, path, rule),
+                Some(found) => self.add(title, format!("{path} -> {}", found.path.display()), rule),
                 None if reach.of_host().write && rule.value.optional => {
                     let what =
                         format!("the deny of {path}: it is absent, so the command can create it");
@@ -143,16 +139,16 @@ impl Explanation {
         for rule in &survey.policy.deny_patterns {
             let text = &rule.value.text;
             if rule.value.is_exception {
-                self.add(DENIED, format!("except {}", &text[1..]), rule);
+                self.add(title, format!("except {}", &text[1..]), rule);
                 continue;
             }
             let matched = survey.denied.iter().filter(
                 |(_, denied)| matches!(denied.cause, Cause::Matched(by) if std::ptr::eq(by, rule)),
             );
             let matched: Vec<_> = matched.map(|(path, _)| path).collect();
-            self.add(DENIED, format!("{text}, which matches {} now", matched.len()), rule);
-            for path in matched.into_iter().filter(|path| holds(path)) {
-                self.add(DENIED, format!("  {}", path.display()), Source::default());
+            self.add(title, format!("{text}, which matches {} now", matched.len()), rule);
+            for path in matched {
+                self.add(title, format!("  {}", path.display()), Source::default());
             }
         }
         for (path, denied) in &survey.denied {
@@ -161,12 +157,8 @@ impl Explanation {
                 Cause::Unsearchable => "it cannot be searched for what is denied".into(),
                 Cause::Named | Cause::Matched(_) => continue,
             };
-            self.add(DENIED, path.display(), Source { why: Some(why), ..denied.source.clone() });
+            self.add(title, path.display(), Source { why: Some(why), ..denied.source.clone() });
         }
-        for (path, copy) in copies.sentences() {
-            self.add(UNENFORCED, format!("a deny: {copy}"), survey.deny_rule(path));
-        }
-        copies.doubts.iter().for_each(|doubt| self.add(UNENFORCED, doubt, Source::default()));
         if survey.patterns.denying().next().is_some() {
             let why = Source::ours("it covers what it matches when a run starts");
             self.add(UNENFORCED, "a pattern, for a file made later", why);

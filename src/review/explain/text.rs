@@ -9,6 +9,8 @@ use crate::text::inert;
 const WIDTH: usize = 100;
 /// Longer names do not push the other rows' columns out.
 const MAX_COLUMN: usize = 34;
+/// More paths of one layer in one directory are only counted.
+const MAX_NAMES: usize = 30;
 
 impl Explanation {
     pub fn text(&self) -> String {
@@ -61,6 +63,10 @@ fn summary(layer: &[&Row]) -> Vec<String> {
         }
     }
     for (top, names) in directories {
+        if names.len() > MAX_NAMES {
+            words.push(format!("{} paths in /{top}, which --json lists", names.len()));
+            continue;
+        }
         let mut lines: Vec<Vec<&str>> = Vec::new();
         for name in names {
             match lines.last_mut() {

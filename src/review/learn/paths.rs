@@ -154,10 +154,7 @@ impl Needs {
             }
         }
 
-        for root in sorter.usage.need_tracked_files() {
-            let root = root.display();
-            needs.notes.push(format!("it used git in {root}, so it can read every committed file"));
-        }
+        needs.notes.extend(sorter.usage.need_committed_files());
         let covers = sorter.cover(Path::new("/"), &read.into_iter().collect::<Vec<_>>());
         needs.read.extend(covers);
         for grant in needs.read.keys().chain(needs.write.keys()) {

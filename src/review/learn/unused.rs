@@ -9,7 +9,7 @@ use super::paths::{is_noise, whole_name};
 use crate::plan::Kind;
 use crate::review::Survey;
 use crate::review::files::Whose;
-use crate::review::history::repository_of;
+use crate::review::history::{committed, repository_of};
 use crate::review::lint::is_usual_secret;
 
 /// Up to this many unused entries of a directory are named, however short a pattern would be.
@@ -74,19 +74,27 @@ impl<'a> Usage<'a> {
         }
     }
 
-    /// A deny of a tracked file is refused if git can print it, so those of a repository that is
-    /// granted are not denied. Returns the work trees of those repositories.
-    pub fn need_tracked_files(&mut self) -> Vec<PathBuf> {
+    /// A deny of a file that git can print is refused, so the files of a granted repository's history
+    /// are not denied. Returns a note on each such repository.
+    pub fn need_committed_files(&mut self) -> Vec<String> {
         let pointers: Vec<_> =
             self.needed.iter().filter(|path| path.ends_with(".git")).cloned().collect();
-        let mut roots = Vec::new();
+        let mut notes = Vec::new();
         for pointer in &pointers {
-            if let Some((root, git)) = repository_of(self.given.caller, pointer) {
-                git.tracked().for_each(|(name, _)| self.need(&root.join(name)));
-                roots.push(root.into());
+            let Some((root, git)) = repository_of(self.given.caller, pointer) else { continue };
+            git.tracked().for_each(|(name, _)| self.need(&root.join(name)));
+            let used = format!("it used git in {}", root.display());
+            match committed(&git.common, None) {
+                Ok(names) => {
+                    BTreeSet::from_iter(names).iter().for_each(|name| self.need(&root.join(name)));
+                    notes.push(format!("{used}, so no file that was ever committed is denied"));
+                }
+                Err(cause) => notes.push(format!(
+                    "{used}, whose commits could not be searched, so a deny may be refused: {cause}"
+                )),
             }
         }
-        roots
+        notes
     }
 
     pub fn unused(&self, grant: &Path) -> Unused {

@@ -49,7 +49,6 @@ checks! {
     HOME "home-readable" Error "grant the directories in it that are needed";
     CREDENTIALS "credentials-readable" Error "grant a narrower path, or let the broker hold the key";
     SECRET_FILE "secret-file-readable" Warning "add the pattern to \"deny\", or move the file out of the grant";
-    HISTORY "denied-file-in-git" Error "deny the repository's directory too, or take the file out of its history";
     HIDING "private-hides-files" Warning "grant it for writing, or deny it; keep \"private\" for scratch space";
     KEPT_HOME "kept-home" Note "share it only among commands that you trust alike";
     START_UP "startup-writable" Error "grant it to be read, or grant a narrower path";
@@ -131,11 +130,6 @@ impl Linter<'_> {
             ),
             _ => {}
         }
-        let copies = self.survey.denied_copies();
-        for (path, copy) in copies.sentences() {
-            self.add(&HISTORY, copy, self.survey.deny_rule(path));
-        }
-        copies.doubts.into_iter().for_each(|doubt| self.add(&NOT_HERE, doubt, Source::default()));
         for (_, name) in self.survey.failing_programs() {
             if let Some(rule) = policy.programs.iter().find(|rule| *name == *rule.value) {
                 let problem = "on your PATH lacks a grant, so it fails and says which";

@@ -92,10 +92,8 @@ pub fn verify(
     if let Some(refusal) = &real.refusal {
         return Err(refusal.to_string());
     }
-    let copies = real.denied_copies();
     let set = super::survey::set_limits(&policy).into_keys();
     let mut not_checked: Vec<_> = set.filter(|limit| probe::resource(limit).is_none()).collect();
-    not_checked.extend(copies.doubts.iter().cloned());
 
     // Not in /tmp, which the sandbox has its own of.
     let scratch =
@@ -135,15 +133,7 @@ pub fn verify(
     claims.variables = variables;
     let of_landlock = run_probes(&own, &flags, claims, &mut not_checked)?;
 
-    let of_git = copies.sentences().map(|(path, copy)| Check {
-        area: "files",
-        claim: format!("cannot get {} from git", path.display()),
-        expected: probe::NO.into(),
-        observed: probe::YES.into(),
-        detail: copy,
-        ok: false,
-    });
-    let checks: Vec<_> = of_landlock.into_iter().chain(checks).chain(of_git).collect();
+    let checks: Vec<_> = of_landlock.into_iter().chain(checks).collect();
     Ok(Verification { ok: checks.iter().all(|check| check.ok), checks, not_checked })
 }
 

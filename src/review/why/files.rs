@@ -7,6 +7,7 @@ use super::Answer;
 use crate::resolve::{Home, PRIVATE_HOME};
 use crate::review::denies::Cause;
 use crate::review::files::{Reach, Whose};
+use crate::review::history::{committed, repository_of};
 use crate::review::survey::Key;
 use crate::review::{Source, Survey};
 
@@ -136,14 +137,28 @@ impl Survey<'_> {
             answer =
                 answer.noting("it has hard links, which only a deny of the file itself covers");
         }
-        // A directory that holds a grant has files that are meant to be read.
-        let copies = self.copies((!self.prepared.tree.has_grant_beneath(path)).then_some(path));
-        answer.notes.extend(copies.doubts.iter().cloned());
-        let Some((_, copy)) = copies.sentences().next() else { return answer };
-        let closed = match answer.rule.place() {
-            Some(place) => format!("{place} only keeps the file itself from being opened"),
-            None => "the file itself cannot be opened".into(),
+        let Some((root, git)) = repository_of(self.caller, path) else { return answer };
+        // A directory above a grant has committed files that are meant to be read.
+        if self.prepared.tree.has_grant_beneath(path)
+            || !self.reach(&git.common.join("objects")).of_host().read
+        {
+            return answer;
+        }
+        let (name, store) = (path.strip_prefix(root).unwrap_or(path), git.common.display());
+        let has_copy = if git.tracked().any(|(tracked, _)| tracked.starts_with(name)) {
+            Ok(true)
+        } else {
+            committed(&git.common, Some(name)).map(|names| !names.is_empty())
         };
-        Answer { allowed: true, rule: Source::ours(copy), ..answer }.noting(closed)
+        match has_copy {
+            Ok(true) => {
+                let why = format!("git has a copy, which the command can read from {store}");
+                Answer { allowed: true, rule: Source::ours(why), ..answer }
+                    .noting("the file itself cannot be opened")
+            }
+            Ok(false) => answer,
+            Err(cause) => answer
+                .noting(format!("git may have a copy in {store}; searching it failed: {cause}")),
+        }
     }
 }
