@@ -27,8 +27,9 @@ pub struct Plan {
     pub env: Vec<(OsString, OsString)>,
     #[serde(with = "path_bytes")]
     pub cwd: PathBuf,
-    /// The root is the working directory and is not granted, so it cannot be listed.
-    pub root_is_search_only: bool,
+    /// Landlock lets the root be listed, and so every directory of the sandbox's own whose mode
+    /// allows it. Otherwise it lets only each `Kind::Directory` be.
+    pub lists_root: bool,
     pub keep_fds: KeptFds,
     pub loopback: bool,
     /// TCP sockets to listen on inside, and hand to the supervisor.
@@ -128,10 +129,20 @@ pub enum Kind {
     Parent,
     /// A `Parent` inside a private directory, where it takes a mount to be read-only.
     ParentMount,
+    /// An ungranted working directory with the host's mode, in a Plan that does not list the root.
+    /// `rsync -a` copies that mode even when it cannot list the directory.
+    Unlisted(u32),
     /// An entry of a `Parent` that the host has and the policy does not grant. It has mode 0, so
     /// that a program gets EACCES and does not take the file for absent.
     Ungranted(Mask),
     Link(#[serde(with = "path_bytes")] PathBuf),
+    /// A second mount of another node, with all that is beneath it. `find`, `tar` and `rm -r`
+    /// would not follow a link.
+    View {
+        #[serde(with = "path_bytes")]
+        of: PathBuf,
+        directory: bool,
+    },
     /// A file that exists only in the sandbox.
     File(Vec<u8>),
     /// A read-only directory of executable files, each with its name and contents.

@@ -65,7 +65,8 @@ impl Layout {
                 }
                 _ if is_engines => {}
                 // Pid 1 makes these.
-                Kind::Directory | Kind::Link(_) | Kind::File(_) if is_in_private => {}
+                Kind::Directory | Kind::Link(_) | Kind::View { .. } | Kind::File(_)
+                    if is_in_private => {}
                 Kind::Link(target) if made.is_some() => symlink(target, &own)?,
                 Kind::Link(target) => layout.skeleton.push((path.clone(), Some(target.clone()))),
                 Kind::Directory | Kind::Parent if made.is_none() && is_in_image(path) => {

@@ -83,7 +83,7 @@ fn find(Node { path, kind, .. }: &Node) -> io::Result<Option<File>> {
             return Ok(None);
         }
         Kind::Directory if is_absent => fs::create_dir(path)?,
-        Kind::Link(target) if is_absent => symlink(target, path)?,
+        Kind::Link(target) | Kind::View { of: target, .. } if is_absent => symlink(target, path)?,
         Kind::File(contents) if is_absent => fs::write(path, contents)?,
         _ => {}
     }

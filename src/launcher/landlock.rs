@@ -74,16 +74,18 @@ impl Rules {
             Kind::File(_) | Kind::Cgroup => READ,
             Kind::Scripts(_) => READ | AccessFs::Execute,
             Kind::Directory | Kind::Parent | Kind::ParentMount | Kind::Link(_) => return Ok(()),
-            Kind::Ungranted(_) | Kind::Mask(_) => return Ok(()),
+            Kind::Unlisted(_) | Kind::Ungranted(_) | Kind::Mask(_) | Kind::View { .. } => {
+                return Ok(());
+            }
         };
         let file =
             matches!(kind, Kind::File(_)) || matches!(kind, Kind::Host(host) if !host.directory);
         self.add(place, rights, file)
     }
 
-    /// Leaves it to their modes which of the sandbox's own directories can be listed.
-    pub fn grant_listing(&mut self, root: impl AsFd) -> nix::Result<()> {
-        self.add(root, AccessFs::ReadDir.into(), false)
+    /// Lets a directory and all beneath it be listed, as far as their modes allow.
+    pub fn grant_listing(&mut self, directory: impl AsFd) -> nix::Result<()> {
+        self.add(directory, AccessFs::ReadDir.into(), false)
     }
 
     /// Lets `/dev/fd/N` reopen a file that the command was handed, in the mode that it has it.

@@ -10,7 +10,7 @@ use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RD
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::{FchmodatFlags, Mode, SFlag, fchmodat, mkdirat, mknodat};
+use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, fchdir, ftruncate, pivot_root, symlinkat, unlinkat};
 
 use super::error::{Context, Error, Layer};
@@ -61,7 +61,9 @@ pub(super) fn fill(
     if hooks::without("mounts") {
         return grant_in_place(plan, rules);
     }
-    rules.grant_listing(root).during(Layer::Landlock, "granting /")?;
+    if plan.lists_root {
+        rules.grant_listing(root).during(Layer::Landlock, "granting /")?;
+    }
     let mut to_seal = Vec::new();
     for node in &plan.nodes {
         let layer =
@@ -73,17 +75,34 @@ pub(super) fn fill(
             if matches!(node.kind, Kind::ParentMount | Kind::Scripts(_)) {
                 to_seal.push(placed);
             }
+        } else if node.kind == Kind::Directory && !plan.lists_root {
+            rules.grant_listing(open(root, &node.path)?).on(
+                Layer::Landlock,
+                "granting",
+                &node.path,
+            )?;
         }
     }
     drop(parts);
     unlinkat(root, MASK, UnlinkatFlags::NoRemoveDir).during(Layer::Mounts, "making a mask")?;
     hold(root, &plan.held)?;
-    if plan.root_is_search_only {
-        fchmodat(root, ".", mode(SEARCH_ONLY), FchmodatFlags::FollowSymlink)
-            .during(Layer::Mounts, "making the root search-only")?;
+    for mount in to_seal.iter().chain([root]) {
+        sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false)
+            .during(Layer::Mounts, "sealing the root")?;
     }
-    let seal = |mount| sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false);
-    to_seal.iter().chain([root]).try_for_each(seal).during(Layer::Mounts, "sealing the root")
+    // Last, so that each copies mounts that are complete and sealed.
+    for node in &plan.nodes {
+        if let Kind::View { of, .. } = &node.kind {
+            let (source, target) = (open(root, of)?, open(root, &node.path)?);
+            let copy = sys::clone_mount(source).on(Layer::Mounts, "copying", of)?;
+            sys::attach_mount(&copy, target, Path::new("")).on(
+                Layer::Mounts,
+                "mounting",
+                &node.path,
+            )?;
+        }
+    }
+    Ok(())
 }
 
 /// A directory that is a mount point anywhere in the namespace cannot be renamed. Mounting it in
@@ -134,6 +153,10 @@ fn place(
     let (mount, directory) = match &node.kind {
         Kind::Directory => return mkdirat(root, path, mode(0o755)).and(Ok(None)),
         Kind::Parent => return mkdirat(root, path, mode(SEARCH_ONLY)).and(Ok(None)),
+        Kind::Unlisted(bits) => return mkdirat(root, path, mode(*bits)).and(Ok(None)),
+        Kind::View { directory, .. } => {
+            return create_mount_point(root, path, *directory).and(Ok(None));
+        }
         Kind::Ungranted(Mask::Directory) => return mkdirat(root, path, mode(0)).and(Ok(None)),
         Kind::Ungranted(Mask::File) => return create_mask(root, path).and(Ok(None)),
         Kind::Link(target) => return symlinkat(target, root, path).and(Ok(None)),
@@ -166,11 +189,7 @@ fn place(
         }
     };
     if node.create {
-        // The way there is all ours and brand new, so it holds no link.
-        match directory {
-            true => mkdirat(root, path, mode(0o755))?,
-            false => mknodat(root, path, SFlag::S_IFREG, Mode::empty(), 0)?,
-        }
+        create_mount_point(root, path, directory)?;
         sys::attach_mount(&mount, root, path)?;
     } else {
         sys::attach_mount(&mount, locate(root, path)?, Path::new(""))?;
@@ -179,6 +198,14 @@ fn place(
         unlinkat(root, COVER, UnlinkatFlags::NoRemoveDir)?;
     }
     Ok(Some(mount))
+}
+
+/// The way to `path` is all ours and brand new, so it holds no link.
+fn create_mount_point(root: &OwnedFd, path: &Path, directory: bool) -> nix::Result<()> {
+    match directory {
+        true => mkdirat(root, path, mode(0o755)),
+        false => mknodat(root, path, SFlag::S_IFREG, Mode::empty(), 0),
+    }
 }
 
 /// The very file that the Plan was made from. ESTALE if it has been replaced.

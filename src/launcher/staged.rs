@@ -29,7 +29,7 @@ impl Staged {
             args: _,
             env,
             cwd,
-            root_is_search_only,
+            lists_root,
             keep_fds,
             loopback,
             listen,
@@ -51,7 +51,7 @@ impl Staged {
                 == (&own.env, &own.cwd, &own.keep_fds, &own.loopback, &own.listen, &own.shared)
             && (landlock_abi, filter, limits, cgroup)
                 == (&own.landlock_abi, &own.filter, &own.limits, &own.cgroup)
-            && (root_is_search_only, inspected) == (&own.root_is_search_only, &own.inspected)
+            && (lists_root, inspected) == (&own.lists_root, &own.inspected)
             && alone.is_none()
             && self.covered.is_current()
     }

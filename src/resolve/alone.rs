@@ -88,6 +88,7 @@ pub(super) fn adapt(
             }
             Kind::File(text) => Kind::File(renamed(&text)),
             Kind::Private { .. } => Kind::Directory,
+            Kind::View { of, .. } => Kind::Link(of),
             other => other,
         };
         nodes.extend(moved(&old.path).map(|path| node(path, kind)));

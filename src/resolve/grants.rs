@@ -63,6 +63,12 @@ pub(super) fn add(
     Ok(())
 }
 
+/// What the user grants by name, as against the system's files and toolchains of built-in policies.
+pub(super) fn of_user(caller: &Caller, policy: &Policy) -> Vec<Resolved> {
+    let rules = policy.read.iter().chain(&policy.write).filter(|rule| !rule.origin.is_built_in());
+    rules.filter_map(|rule| caller.existing(&rule.value.path)).collect()
+}
+
 /// Keeps the command from changing its own policy, or where the host writes about it.
 pub(super) fn protect_own_files(
     caller: &Caller,

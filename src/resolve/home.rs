@@ -1,5 +1,5 @@
 //! The command's home. It has a path of its own, so that a write to the host's home fails and does
-//! not vanish. Links in it lead to what is granted under the host's home.
+//! not vanish. What is granted under the host's home is found in it too.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -13,7 +13,7 @@ use nix::fcntl::{OFlag, openat, readlinkat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
-use super::{Environment, Error, Tree, git};
+use super::{Environment, Error, Tree, git, grants};
 use crate::host::{self, Caller};
 use crate::plan::Kind;
 use crate::policy::{Origin, PathRule, Policy};
@@ -130,6 +130,7 @@ impl Home {
     pub(super) fn link_grants(
         &self,
         caller: &Caller,
+        policy: &Policy,
         is_real: bool,
         tree: &mut Tree,
     ) -> Result<(), Error> {
@@ -137,10 +138,21 @@ impl Home {
         if let Ok(found) = caller.resolve(&caller.home) {
             tree.route(&found);
         }
+        let users = grants::of_user(caller, policy);
         for name in granted_names(real, self.path(caller), tree) {
             let (link, target) = (self.path(caller).join(&name), real.join(&name));
             match self {
-                Self::Private if !tree.uses(&link) => tree.insert(link, Kind::Link(target)),
+                Self::Private if !tree.uses(&link) => {
+                    // A toolchain is only ever passed through, and a link costs less than a mount.
+                    let grant = users.iter().find(|grant| grant.path == target);
+                    let kind = match grant.filter(|_| tree.host(&target).is_some()) {
+                        Some(grant) if grant.is_dir() || grant.is_file() => {
+                            Kind::View { of: target, directory: grant.is_dir() }
+                        }
+                        _ => Kind::Link(target),
+                    };
+                    tree.insert(link, kind);
+                }
                 Self::Kept(home, origin) if is_real => {
                     link_on_host(home, real, &name).map_err(|cause| Error::HomeLink {
                         origin: origin.clone(),

@@ -6,6 +6,7 @@ mod command;
 mod deny;
 mod environment;
 mod error;
+mod fifos;
 mod git;
 mod grants;
 mod home;
@@ -30,6 +31,7 @@ pub(crate) use git::{HIDDEN_SECRET, excludes, object_stores, redact_config, reda
 pub use grants::check_output;
 pub use home::{Home, PRIVATE_HOME};
 pub use network::{OWN_BROKER, origin_of, placeholder};
+pub use search_path::REFUSALS;
 pub use tree::Tree;
 pub use working_directory::UNGRANTED;
 
@@ -154,14 +156,17 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         git::check_history(caller, &denies.all().collect::<Vec<_>>(), &tree)?;
     }
     search_path::add(caller, &start, &mut env, &mut tree);
-    home.link_grants(caller, is_real, &mut tree)?;
+    home.link_grants(caller, policy, is_real, &mut tree)?;
     let cwd = working_directory::add(caller, request.cwd.as_deref(), &denies, &mut tree)?;
     private::seal_parents(caller, &mut tree);
     if request.isolation == Isolation::Full && !request.is_own_git {
         let above = cwd.ungranted.as_ref().unwrap_or(&cwd.path);
         parents::add_ungranted(caller, policy, above, &mut tree);
     }
-    cwd.add_links(&mut tree);
+    cwd.add_links(caller, &mut tree);
+    if request.isolation == Isolation::Full {
+        fifos::mask(caller, policy, &mut tree);
+    }
     environment::complete(caller, home.path(caller), &cwd.path, &mut env);
     let mut inspected = Vec::new();
     if request.inspects_leftovers && !hooks::without("mounts") {
@@ -180,13 +185,15 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     if filter.len() > libc::BPF_MAXINSNS as usize {
         return Err(Error::LongFilter(filter.len()));
     }
+    let mut nodes = tree.nodes();
+    let lists_root = cwd.choose_listing(caller, policy, &tree, &mut nodes);
     let mut plan = Plan {
-        nodes: tree.nodes(),
+        nodes,
         held: tree.held_directories(),
         program: command.program.path,
         args: command.args,
         env: env.into_iter().collect(),
-        root_is_search_only: cwd.path.parent().is_none() && !grants_root(policy),
+        lists_root,
         cwd: cwd.path,
         keep_fds: kept::plan(&request.keep_fds, policy, &tree, request.isolation, landlock_abi)?,
         loopback: policy.network.loopback || egress.is_some(),
@@ -248,10 +255,6 @@ fn check_host(policy: &Policy, abi: u8) -> Result<(), Error> {
         Some(call) => Err(Error::CannotStart(call)),
         None => Ok(()),
     }
-}
-
-fn grants_root(policy: &Policy) -> bool {
-    policy.read.iter().chain(&policy.write).any(|rule| rule.value.path == Path::new("/"))
 }
 
 fn is_setgid(caller: &Caller, path: &Path) -> bool {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{OWN, Tree};
+use super::{OWN, Tree, grants};
 use crate::host::Caller;
 use crate::plan::{Kind, Mask};
 use crate::policy::Policy;
@@ -35,8 +35,7 @@ pub(super) fn kind_of(path: &Path) -> Kind {
 /// Marks the ungranted entries of the working directory and of the directories above it and above
 /// the user's grants. It comes last, since it takes every name that is not in use.
 pub(super) fn add_ungranted(caller: &Caller, policy: &Policy, cwd: &Path, tree: &mut Tree) {
-    let grants = policy.read.iter().chain(&policy.write).filter(|rule| !rule.origin.is_built_in());
-    let grants: Vec<_> = grants.filter_map(|rule| caller.existing(&rule.value.path)).collect();
+    let grants = grants::of_user(caller, policy);
     let starts = grants.iter().filter_map(|grant| grant.path.parent());
     let starts = starts.chain(Some(cwd).filter(|cwd| !cwd.starts_with(OWN)));
     let mut directories: BTreeSet<PathBuf> = BTreeSet::new();

@@ -42,7 +42,7 @@ pub(super) fn add(caller: &Caller, policy: &Policy, tree: &mut Tree) -> Result<(
 /// Keeps the host's paths inside a private directory from taking writes that would vanish: the
 /// way to each grant, to the working directory and to the host's home becomes a read-only mount.
 pub(super) fn seal_parents(caller: &Caller, tree: &mut Tree) {
-    give_up_var_tmp(tree);
+    give_up_var_tmp(caller, tree);
     for private in tree.private_directories().iter().filter(|path| !path.starts_with(OWN)) {
         let home = (caller.real_home(), &Kind::Directory);
         let tops = tree.beneath(private).chain([home]).filter_map(|(path, kind)| {
@@ -59,11 +59,12 @@ pub(super) fn seal_parents(caller: &Caller, tree: &mut Tree) {
 
 /// Landlock's right to write in a private directory extends to the grants beneath it, and a
 /// read-only mount does not stop a write to a FIFO. Few programs need `/var/tmp`, so it gives way
-/// to a read-only directory.
-fn give_up_var_tmp(tree: &mut Tree) {
+/// to a read-only directory or FIFO.
+fn give_up_var_tmp(caller: &Caller, tree: &mut Tree) {
     let var_tmp = Path::new(VAR_TMP);
     let is_exposed = |(path, kind): (&Path, &Kind)| {
-        matches!(kind, Kind::Host(host) if host.directory)
+        matches!(kind, Kind::Host(_))
+            && caller.existing(path).is_some_and(|found| !found.is_file())
             && !path.ancestors().any(|above| tree.writable(above))
     };
     if matches!(tree.exactly(var_tmp), Some(Kind::Private { .. }))

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 
 use super::{Environment, Tree, version_manager};
-use crate::host::{Caller, Resolved};
+use crate::host::Caller;
 use crate::plan::Kind;
 use crate::text::{inert, quoted};
 
-const REFUSALS: &str = "/.safe-cli/not-granted";
+pub const REFUSALS: &str = "/.safe-cli/not-granted";
 /// The distribution's own, which are not searched for programs that hide others.
 const SYSTEM: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 
@@ -96,11 +96,10 @@ fn refusals(
                 continue;
             }
             let Some(users) = caller.existing(&path) else { continue };
-            let visible = later.iter().filter_map(|other| caller.existing(&other.path.join(&name)));
-            let next = visible.into_iter().find(|next| tree.shows(next));
-            let is_same = |next: &Resolved| next.path == users.path;
+            let mut next =
+                later.iter().filter_map(|other| caller.existing(&other.path.join(&name)));
             let flags = match &lacking {
-                _ if next.as_ref().is_none_or(is_same) => continue,
+                _ if !next.any(|next| tree.shows(&next)) => continue,
                 Some(flags) => flags.clone(),
                 None if tree.shows(&users) => continue,
                 None => format!("--program {}", quoted(name.as_ref())),

@@ -60,6 +60,12 @@ impl Tree {
         self.beneath(directory).any(|(_, kind)| matches!(kind, Kind::Host(_)))
     }
 
+    pub(super) fn is_viewed(&self, path: &Path) -> bool {
+        self.scaffold
+            .values()
+            .any(|kind| matches!(kind, Kind::View { of, .. } if path.starts_with(of)))
+    }
+
     pub(super) fn has_link_in(&self, directory: &Path) -> bool {
         self.beneath(directory).any(|(_, kind)| matches!(kind, Kind::Link(_)))
     }
@@ -281,5 +287,5 @@ impl Tree {
 }
 
 fn is_scaffold(kind: &Kind) -> bool {
-    matches!(kind, Kind::Directory | Kind::Link(_) | Kind::Ungranted(_))
+    matches!(kind, Kind::Directory | Kind::Link(_) | Kind::View { .. } | Kind::Ungranted(_))
 }

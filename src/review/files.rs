@@ -122,7 +122,7 @@ impl Survey<'_> {
                 return self.reach(&place.iter().chain(rest).collect::<PathBuf>());
             }
             place.push(name);
-            if let Some(Kind::Link(target)) = self.node(&place) {
+            if let Some(Kind::Link(target) | Kind::View { of: target, .. }) = self.node(&place) {
                 return self.reach(&target.iter().chain(rest).collect::<PathBuf>());
             }
         }
@@ -205,8 +205,10 @@ impl Survey<'_> {
             Some((_, Kind::Scripts(_))) => reach(Whose::Furnished, false, true),
             Some((_, Kind::Mask(_))) => nothing(Whose::Masked),
             Some((_, Kind::Ungranted(_))) => nothing(Whose::Ungranted),
-            Some((at, Kind::Parent | Kind::ParentMount)) if at == path => nothing(Whose::Parent),
-            None if path.parent().is_none() && self.prepared.plan.root_is_search_only => {
+            Some((at, Kind::Parent | Kind::ParentMount | Kind::Unlisted(_))) if at == path => {
+                nothing(Whose::Parent)
+            }
+            None if path.parent().is_none() && !self.prepared.plan.lists_root => {
                 nothing(Whose::Parent)
             }
             _ if self.node(path) == Some(&Kind::Directory) || path.parent().is_none() => {
@@ -242,6 +244,9 @@ impl Survey<'_> {
             (Whose::Ungranted, _) => Source::ours("no rule grants it"),
             (Whose::Parent, _) => {
                 Source::ours("no rule grants it, so it can be entered, and not listed or changed")
+            }
+            (Whose::Masked, _) if !reach.path.starts_with("/proc") => {
+                Source::ours("it is a FIFO that could not be kept read-only; grant it by name")
             }
             (Whose::Masked, _) => Source::ours("it shows facts about the whole host"),
             (Whose::Furnished, _) => Source::ours("the sandbox has its own, and not the host's"),

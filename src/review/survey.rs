@@ -185,7 +185,9 @@ impl<'a> Survey<'a> {
     /// Each link in the private home, with the host's path that it leads to.
     pub(super) fn home_links(&self) -> impl Iterator<Item = (&Path, &Path)> {
         self.prepared.plan.nodes.iter().filter_map(|node| match &node.kind {
-            Kind::Link(target) if node.path.starts_with(resolve::PRIVATE_HOME) => {
+            Kind::Link(target) | Kind::View { of: target, .. }
+                if node.path.starts_with(resolve::PRIVATE_HOME) =>
+            {
                 Some((&*node.path, &**target))
             }
             _ => None,

@@ -93,12 +93,6 @@ fn each_fault_is_found_and_its_harmless_neighbour_is_not() {
             files(r#""write": ["@/deep"]"#),
         ),
         (
-            "git-hooks-writable",
-            1,
-            files(r#""write": ["@/"]"#),
-            files(r#""write": ["@/", "@/deep"]"#),
-        ),
-        (
             "path-writable",
             1,
             files(r#""write": ["~/.local"]"#),

@@ -63,6 +63,8 @@ fn shipped(w: &World) -> Vec<String> {
         .unwrap()
         .iter()
         .map(|one| one["name"].as_str().unwrap().into())
+        // It runs nothing alone, and is checked as a part of `default`.
+        .filter(|name| name != "system-settings")
         .collect();
     assert!(names.len() >= 11, "{listed}");
     names

@@ -119,3 +119,18 @@ fn the_shell_and_the_locale_are_the_users() {
     let shell = account.trim_end().rsplit_once(':').map_or("/bin/bash", |(_, shell)| shell);
     assert!(out.starts_with("/bin/bash C.UTF-8\n") && out.ends_with(shell), "{out}");
 }
+
+#[test]
+fn a_grant_at_the_top_of_home_is_a_directory_and_no_link() {
+    let w = World::new();
+    for name in ["~/data/file", "~/work/old", "~/work/.env", "~/.toolrc"] {
+        w.write(name, "text");
+    }
+    let [data, work, settings] = ["~/data", "~/work", "~/.toolrc"].map(|name| w.name(name));
+    let flags = format!("--read {data} --write {work} --read {settings} --deny **/.env");
+    let line = "cd; find data; cp -a data .toolrc work; rm work/old";
+    assert_eq!(w.sh(&flags, line).ok(), "data\ndata/file");
+    assert_eq!(w.host("cd ~/work; find . -type f | sort").ok(), "./.env\n./.toolrc\n./data/file");
+    w.sh(&flags, "cat ~/work/.env").denied("Permission denied");
+    w.sh(&flags, "touch ~/data/new").denied("Read-only");
+}

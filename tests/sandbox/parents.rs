@@ -29,6 +29,11 @@ fn grants_are_reached_by_their_relative_names_from_a_private_directory() {
     let name = w.path("../outside").strip_prefix("/var/tmp").unwrap().display().to_string();
     let mut cat = w.exec(&format!("--write {name}"), &["cat", &format!("{name}/secret")]);
     assert_eq!(cat.current_dir("/var/tmp").run().ok(), SECRET);
+    let data = tempfile::tempdir_in("/tmp").unwrap();
+    std::fs::write(data.path().join("file"), "").unwrap();
+    let name = data.path().file_name().unwrap().to_str().unwrap();
+    let mut find = w.exec(&format!("--read {name}"), &["find", name]);
+    assert_eq!(find.current_dir("/tmp").run().ok(), format!("{name}\n{name}/file"));
 }
 
 #[test]
@@ -99,4 +104,16 @@ fn relative_paths_from_a_denied_or_private_directory_are_not_taken_for_absent() 
         .denied("Permission denied");
     remove(&format!("--write {}", w.name("../outside")), "/tmp", &format!("..{secret}")).ok();
     assert!(!w.exists("../outside/secret"));
+}
+
+#[test]
+fn nor_can_one_inside_a_write_grant_or_tmp() {
+    let w = World::new();
+    let scratch = tempfile::tempdir_in("/tmp").unwrap();
+    for directory in [w.name("sub"), scratch.path().display().to_string()] {
+        w.host(&format!("mkdir -p {directory}/run && mkfifo {directory}/run/fifo")).ok();
+        let open = format!("exec 3<> {directory}/run/fifo");
+        w.sh(&format!("--write . --read {directory}"), &open).denied("Permission denied");
+        w.sh(&format!("--write . --write {directory}"), &open).ok();
+    }
 }

@@ -80,3 +80,12 @@ fn a_directory_that_the_command_makes_is_on_its_path() {
     let line = "mkdir bin; printf '#!/bin/sh\necho own' > bin/sort; chmod +x bin/sort; sort";
     assert_eq!(on_path(&w, &w.name("bin"), "--write .", &["bash", "-c", line]).ok(), "own");
 }
+
+#[test]
+fn a_virtual_environment_is_not_taken_for_the_python_that_it_links_to() {
+    let w = World::new();
+    w.host("python3 -m venv --without-pip ../env").ok();
+    let line = ["sh", "-c", "python3 -c 'import sys; print(sys.prefix)'"];
+    on_path(&w, &w.name("../env/bin"), "", &line).says(126, &["--program python3"]);
+    assert_eq!(on_path(&w, &w.name("../env/bin"), "--policy python", &line).ok(), w.name("../env"));
+}

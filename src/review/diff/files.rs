@@ -55,7 +55,9 @@ impl Gains<'_> {
         }
         let nodes = self.old.prepared.plan.nodes.iter().chain(&self.new.prepared.plan.nodes);
         let places: BTreeSet<_> = nodes
-            .filter(|node| !matches!(node.kind, Kind::Directory | Kind::Link(_)))
+            .filter(|node| {
+                !matches!(node.kind, Kind::Directory | Kind::Link(_) | Kind::View { .. })
+            })
             .map(|node| node.path.as_os_str())
             .collect();
         for path in places.into_iter().map(Path::new) {

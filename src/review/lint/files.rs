@@ -41,20 +41,6 @@ pub(in crate::review) fn is_usual_secret(home: &Path, path: &Path) -> bool {
     pattern_for(path).is_some() || places.any(|place| path.starts_with(place))
 }
 
-/// The hooks of the repositories in `directory`, to this depth.
-fn hooks_in(directory: &Path, depth: usize) -> Vec<PathBuf> {
-    let entries =
-        (depth > 0).then(|| fs::read_dir(directory)).into_iter().flatten().flatten().flatten();
-    let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).flat_map(
-        |entry| match entry.file_name().to_str() {
-            Some(".git") => vec![entry.path().join("hooks")],
-            Some("node_modules" | "target") => Vec::new(),
-            _ => hooks_in(&entry.path(), depth - 1),
-        },
-    );
-    inner.collect()
-}
-
 pub(super) fn steers_git(path: &Path) -> bool {
     path.iter()
         .skip_while(|name| *name != ".git")
@@ -235,19 +221,6 @@ impl Linter<'_> {
                         survey.source(&reach(), Key::Read),
                     );
                 }
-                continue;
-            }
-            let is_users = host.directory && !path.starts_with("/usr") && !path.starts_with("/etc");
-            let hooks = hooks_in(path, if host.write && is_users { 4 } else { 0 });
-            if let Some(open) =
-                hooks.iter().find(|hooks| hooks.exists() && survey.reach(hooks).of_host().write)
-            {
-                let problem = "can be written, as only a grant's own repository is protected";
-                self.add(
-                    &GIT,
-                    format!("{} {problem}", open.display()),
-                    survey.source(&reach(), Key::Write),
-                );
             }
         }
     }
