@@ -1,21 +1,21 @@
 //! Words for what a command lacked.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::print::quoted;
 use crate::egress::{self, Summary};
-use crate::observe::{Access, Denial, Remedy, Subject};
+use crate::observe::{Access, Denial, Flag, Remedy, Subject};
 use crate::{policy, report};
 
-/// Programs probe many system paths that they do without. The report has them all.
-const MAX_SYSTEM_PATHS: usize = 15;
+/// The report has them all.
+const MAX_ROWS: usize = 40;
+const MAX_PROBES: usize = 6;
 const MAX_HOSTS: usize = 20;
 
 pub fn for_report(denial: &Denial) -> report::Denial {
     let (path, syscall) = match &denial.subject {
-        Subject::UserPath(path) | Subject::SystemPath(path) | Subject::HardwarePath(path) => {
-            (Some(path.to_string_lossy().into()), None)
-        }
+        Subject::Path(path) => (Some(path.to_string_lossy().into()), None),
         Subject::Syscall(name) => (None, Some(*name)),
     };
     report::Denial {
@@ -27,37 +27,64 @@ pub fn for_report(denial: &Denial) -> report::Denial {
     }
 }
 
+/// The flags that the run needs and that are safe to paste.
+pub fn flags(denials: &[Denial]) -> BTreeSet<&Flag> {
+    let lists = denials.iter().filter_map(|denial| match &denial.remedy {
+        Remedy::Flags(flags) if denial.needed => Some(flags),
+        _ => None,
+    });
+    lists.flatten().collect()
+}
+
+/// What mattered least comes first, so that the flags to add are the last line.
 pub fn lines(denials: &[Denial], incomplete: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    let (system, others): (Vec<_>, Vec<_>) = denials.iter().partition(|denial| {
-        matches!(denial.subject, Subject::SystemPath(_) | Subject::HardwarePath(_))
-    });
     if denials.is_empty() {
         lines.push("no denied path or system call was observed".into());
-    }
-    let groups = [
-        ("the command lacked:", others, usize::MAX),
-        ("it also tried these system paths, often harmlessly:", system, MAX_SYSTEM_PATHS),
-    ];
-    for (heading, group, most) in groups.into_iter().filter(|(_, group, _)| !group.is_empty()) {
-        lines.push(heading.into());
-        for denial in group.iter().take(most) {
-            let report::Denial { access, path, syscall, .. } = for_report(denial);
-            let fix = fix(&denial.remedy);
-            lines.push(format!(
-                "  {:<7} {}: {fix}",
-                verb(access),
-                path.as_deref().or(syscall).unwrap_or("")
-            ));
-        }
-        if group.len() > most {
-            lines.push(format!("  and {} more, which --report lists", group.len() - most));
-        }
     }
     if incomplete {
         lines.push("more paths failed than could be kept, so the list is incomplete".into());
     }
+    let (needed, probed): (Vec<_>, Vec<_>) = denials.iter().partition(|denial| denial.needed);
+    let (mended, apart): (Vec<_>, Vec<_>) =
+        needed.into_iter().partition(|denial| matches!(denial.remedy, Remedy::Flags(_)));
+    lines.extend(section("the command went on without:", &probed, MAX_PROBES));
+    lines.extend(section("the command lacked:", &mended, MAX_ROWS));
+    lines.extend(section("no flag is suggested for these, which it needed:", &apart, MAX_ROWS));
+    if !mended.is_empty() {
+        lines.push(format!("run it again with: {}", joined(flags(denials))));
+    }
     lines
+}
+
+/// One row for each fix, with the first thing that it is for.
+fn section(heading: &str, denials: &[&Denial], most: usize) -> Vec<String> {
+    let mut rows: BTreeMap<_, Vec<&Denial>> = BTreeMap::new();
+    for denial in denials {
+        // The user's own files come before the system's.
+        let is_system = matches!(&denial.subject, Subject::Path(path)
+            if ["/etc", "/sys", "/usr"].iter().any(|top| path.starts_with(top)));
+        rows.entry((is_system, &denial.remedy)).or_default().push(denial);
+    }
+    let mut lines = Vec::from_iter((!rows.is_empty()).then(|| heading.to_owned()));
+    for ((_, remedy), denials) in rows.iter().take(most) {
+        let first = denials.iter().max_by_key(|denial| denial.access).unwrap_or(&denials[0]);
+        let name = match &first.subject {
+            Subject::Path(path) => path.to_string_lossy(),
+            Subject::Syscall(name) => (*name).into(),
+        };
+        let others = BTreeSet::from_iter(denials.iter().map(|denial| &denial.subject)).len() - 1;
+        let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+        lines.push(format!("  {:<7} {name}{others}: {}", verb(first.access), fix(remedy)));
+    }
+    if rows.len() > most {
+        lines.push(format!("  and {} more, which --report lists", rows.len() - most));
+    }
+    lines
+}
+
+fn joined<'a>(flags: impl IntoIterator<Item = &'a Flag>) -> String {
+    flags.into_iter().map(Flag::to_string).collect::<Vec<_>>().join(" ")
 }
 
 pub fn network_lines(summary: &Summary) -> Vec<String> {
@@ -89,13 +116,26 @@ fn fix(remedy: &Remedy) -> String {
         format!("\"filesystem\": {{\"{key}\": [{path}]}}")
     };
     match remedy {
-        Remedy::Read(path) => format!("--read {}", quoted(path)),
-        Remedy::Write(path) => format!("--write {}", quoted(path)),
+        Remedy::Flags(flags) => joined(flags),
+        Remedy::Secret(flag) => format!("{flag} can expose secrets; add it only if you mean to"),
+        Remedy::Obeyed(flag) => {
+            format!("{flag} can change what runs outside the sandbox; add it only if you mean to")
+        }
+        Remedy::Broad(flag) => format!("{flag} grants much else; name what is needed in it"),
         Remedy::Create(path) => format!("create it, then --write {}", quoted(path)),
+        Remedy::Refused(reason) => reason.clone(),
         Remedy::Execute(path) => line("execute", path),
         Remedy::Connect(path) => line("connect", path),
-        Remedy::Syscall(name) => format!("--allow-syscall {name}"),
+        Remedy::Home => {
+            "each run has a new home; if an earlier run makes this, give both --home DIR".into()
+        }
         Remedy::Denied(origin) => format!("denied by {origin}"),
+        Remedy::Untraced => {
+            "a debugger or sanitizer cannot attach under --explain-denials; leave that out".into()
+        }
+        Remedy::Foreign => "a process was killed, as it is for any 32-bit system call; \
+            no grant can allow those, so use a 64-bit build"
+            .into(),
         Remedy::Impossible => "no grant can allow this".into(),
     }
 }

@@ -1,167 +1,417 @@
-//! Turns what failed into what the policy lacks. A hidden file gives the same error as an absent
-//! one, so only paths that exist on the host count.
+//! Turns what a command lacked into the few narrow flags that would mend its run.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::AccessFlags;
+use super::evidence::{self, Finding, Lacked};
+use super::lack::{Lack, Need, View};
+use super::process::{Process, Target};
+use super::{Access, Flag, Observations, scope, sensitive, trial};
+use crate::host::Caller;
+use crate::policy::syscalls::groups::{GROUPS, UNFILTERABLE};
+use crate::policy::{PathRule, Policy};
+use crate::resolve::{self, Prepared};
 
-use super::{Access, Observations};
-use crate::host::{Caller, Resolved};
-use crate::plan::{Execute, Kind};
-use crate::policy::syscalls::groups::UNFILTERABLE;
-use crate::policy::{Origin, Policy};
-use crate::resolve::{Prepared, UNGRANTED};
+/// The built-in policies that grant a toolchain.
+const TOOLCHAINS: [&str; 4] = ["git", "node", "python", "rust"];
+/// Programs that write to the project that they have read.
+const BUILDERS: &str = "make gmake ninja cmake meson cargo npm pnpm yarn mvn gradle javac cc c++ gcc g++ \
+    clang clang++ cc1 cc1plus rustc latex pdflatex xelatex lualatex latexmk";
+/// Groups whose calls are used together. The rest of `@setid` is not what `openat2` is wanted for.
+const WHOLE_GROUPS: [&str; 3] = ["@debug", "@unix-sockets", "@process"];
+/// Each takes a search of its directory and a Plan. No more would be a line that anyone can check.
+const MAX_GRANTS: usize = 40;
+/// A directory with more secrets than this is not suggested.
+const MAX_DENIES: usize = 5;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Denial {
     pub subject: Subject,
     pub access: Access,
     pub remedy: Remedy,
+    /// The run points to it as a cause of failure. The command went on without the others.
+    pub needed: bool,
 }
 
-/// In the order that people want them.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
-    UserPath(PathBuf),
+    Path(PathBuf),
     Syscall(&'static str),
-    SystemPath(PathBuf),
-    /// Under /sys, which runtimes probe all the time.
-    HardwarePath(PathBuf),
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Remedy {
-    Read(PathBuf),
-    Write(PathBuf),
-    /// Its directory cannot be granted, so it has to exist first.
+    /// A grant, and denies for the secrets in it.
+    Flags(Vec<Flag>),
+    /// This flag would show a secret.
+    Secret(Flag),
+    /// This flag would let the command change what the host runs.
+    Obeyed(Flag),
+    /// This flag would grant a directory with much else in it.
+    Broad(Flag),
+    /// Its directory has much else in it, so it has to exist first.
     Create(PathBuf),
+    /// The planner refuses the flags for it, with this message.
+    Refused(String),
     Execute(PathBuf),
     Connect(PathBuf),
-    Syscall(&'static str),
+    /// Only a home that lasts between runs can have it.
+    Home,
     /// This rule denies it, and no grant can lift that.
     Denied(String),
+    /// A process has one tracer, and that was us.
+    Untraced,
+    /// The filter kills a process for a call of another architecture.
+    Foreign,
     Impossible,
 }
 
 pub fn explain(seen: &Observations, policy: &Policy, prepared: &Prepared) -> Vec<Denial> {
     // The run has changed the host, so it is looked at anew.
     let caller = &Caller::current();
-    let denies = policy
-        .deny
-        .iter()
-        .filter_map(|rule| Some((caller.existing(&rule.value.path)?.path, &rule.origin)));
-    let judge = Judge { caller, prepared, denies: denies.collect() };
+    let view = &View::new(caller, prepared);
+    let adviser = Adviser { seen, policy, view };
+    let findings = evidence::findings(seen, view);
 
     let mut denials = BTreeSet::new();
-    for (path, accesses) in &seen.paths {
-        let outside = path.strip_prefix(UNGRANTED).ok();
-        let path = outside.map_or(path.clone(), |rest| Path::new("/").join(rest));
-        let Some(found) =
-            caller.resolve(&path).ok().filter(|found| !found.path.starts_with("/proc"))
-        else {
-            continue;
+    let mut wanted = Vec::new();
+    for Finding { what, by, needed, .. } in &findings {
+        let (subject, access, remedy) = match what {
+            Lacked::Path(lack) => {
+                let remedy = adviser.remedy(lack, by, *needed);
+                if let (Remedy::Flags(flags), true) = (&remedy, needed) {
+                    wanted.push(Wanted { lack, by, flags: flags.clone(), refusal: None });
+                    continue;
+                }
+                (Subject::Path(lack.path.clone()), lack.access(), remedy)
+            }
+            Lacked::State(path) => (Subject::Path(path.clone()), Access::Read, Remedy::Home),
+            Lacked::Call(call) => {
+                let (name, remedy) = adviser.remedy_for_call(call);
+                (Subject::Syscall(name), Access::Call, remedy)
+            }
         };
-        let remedy = |&access: &Access| {
-            Some((access, judge.remedy(&path, &found, access, outside.is_some())?))
-        };
-        // A write grant is a read grant too, so the strongest access stands for all.
-        if let Some((access, remedy)) = accesses.iter().rev().find_map(remedy) {
-            let subject = if found.path.starts_with("/sys") {
-                Subject::HardwarePath(path)
-            } else if judge.is_users(&found) {
-                Subject::UserPath(path)
-            } else {
-                Subject::SystemPath(path)
-            };
-            denials.insert(Denial { subject, access, remedy });
-        }
+        denials.insert(Denial { subject, access, remedy, needed: *needed });
     }
-    for &(call, permission) in &seen.calls {
-        let denied = permission.and_then(|name| policy.syscalls.denial_of(name));
-        let remedy = match (denied, permission) {
-            (Some(rule), _) => Remedy::Denied(rule.origin.to_string()),
-            _ if UNFILTERABLE.iter().any(|(name, _)| *name == call) => Remedy::Impossible,
-            (None, Some(name)) if !policy.syscalls.allows(name) => Remedy::Syscall(name),
-            _ => Remedy::Impossible,
-        };
-        denials.insert(Denial { subject: Subject::Syscall(call), access: Access::Call, remedy });
+
+    adviser.prefer_policies(&mut wanted);
+    adviser.merge(&mut wanted);
+    adviser.check(&mut wanted);
+    for Wanted { lack, flags, refusal, .. } in wanted {
+        let flags = flags.into_iter().map(|flag| flag.seen_from(caller.cwd.as_deref()));
+        let remedy = refusal.unwrap_or_else(|| Remedy::Flags(flags.collect()));
+        let subject = Subject::Path(lack.path.clone());
+        denials.insert(Denial { subject, access: lack.access(), remedy, needed: true });
     }
     denials.into_iter().collect()
 }
 
-struct Judge<'a> {
-    caller: &'a Caller,
-    prepared: &'a Prepared,
-    denies: Vec<(PathBuf, &'a Origin)>,
+/// A lack that mattered, while its flags are being worked out.
+struct Wanted<'a> {
+    lack: &'a Lack,
+    by: &'a Process,
+    flags: Vec<Flag>,
+    /// What to say in place of the flags.
+    refusal: Option<Remedy>,
 }
 
-impl Judge<'_> {
-    /// `None` if the sandbox was not the reason.
-    fn remedy(
-        &self,
-        path: &Path,
-        found: &Resolved,
-        access: Access,
-        in_view: bool,
-    ) -> Option<Remedy> {
-        let tree = &self.prepared.tree;
-        let changes_parent =
-            access == Access::Reshape || access == Access::Write && found.about.is_none();
-        let parent = || self.caller.existing(found.path.parent()?).filter(Resolved::is_dir);
-        let needed =
-            if changes_parent { parent()? } else { found.about.as_ref().map(|_| found.clone())? };
-        if let Some((_, origin)) =
-            self.denies.iter().find(|(denied, _)| found.path.starts_with(denied))
+struct Adviser<'a> {
+    seen: &'a Observations,
+    policy: &'a Policy,
+    view: &'a View<'a>,
+}
+
+impl Adviser<'_> {
+    fn remedy_for_call(&self, target: &Target) -> (&'static str, Remedy) {
+        let (call, permission) = match *target {
+            Target::Call(call, permission) => (call, permission),
+            Target::Tracing => return ("ptrace", Remedy::Untraced),
+            _ => return ("SIGSYS", Remedy::Foreign),
+        };
+        let syscalls = &self.policy.syscalls;
+        let is_unfilterable = UNFILTERABLE.iter().any(|(name, _)| *name == call);
+        let Some(name) = permission.filter(|_| !is_unfilterable) else {
+            return (call, Remedy::Impossible);
+        };
+        if let Some(rule) = syscalls.denial_of(name) {
+            return (call, Remedy::Denied(rule.origin.to_string()));
+        } else if let Some(profile) = syscalls.profile_against(name) {
+            return (call, Remedy::Denied(profile.origin.to_string()));
+        } else if syscalls.allows(name) {
+            return (call, Remedy::Impossible);
+        }
+        let mut groups = GROUPS.iter().filter(|group| WHOLE_GROUPS.contains(&group.name));
+        let group = groups.find(|group| group.members().any(|member| member == name));
+        (call, Remedy::Flags(vec![Flag::AllowSyscall(group.map_or(name, |group| group.name))]))
+    }
+
+    /// The remedy for `lack` alone. Only one that is `needed` is widened to what it belongs to.
+    fn remedy(&self, lack: &Lack, by: &Process, needed: bool) -> Remedy {
+        let (view, Lack { path, found, need }) = (self.view, lack);
+        if let Some(origin) = found.places().find_map(|place| view.prepared.denies.origin(place)) {
+            return Remedy::Denied(origin.to_string());
+        }
+        let is_secret = [path, &found.path].iter().any(|it| sensitive::is_secret(it, view.caller));
+        let is_broad = found.is_dir()
+            && (scope::is_broad(&found.path, view) || scope::is_above_project(&found.path, view));
+        match need {
+            Need::Execute => Remedy::Execute(path.clone()),
+            Need::Connect => Remedy::Connect(path.clone()),
+            Need::Write | Need::WriteParent if is_secret => {
+                Remedy::Secret(Flag::Write(path.clone()))
+            }
+            _ if is_secret => Remedy::Secret(Flag::Read(path.clone())),
+            Need::Write | Need::WriteParent => self.for_writing(lack, by),
+            Need::StartByName => {
+                Remedy::Flags(vec![Flag::Program(path.file_name().unwrap_or_default().into())])
+            }
+            Need::Read if is_broad => Remedy::Broad(Flag::Read(path.clone())),
+            Need::Read if !needed => Remedy::Flags(vec![Flag::Read(path.clone())]),
+            Need::Read | Need::Start => Remedy::Flags(self.for_reading(lack, by)),
+        }
+    }
+
+    fn for_reading(&self, Lack { path, found, need }: &Lack, by: &Process) -> Vec<Flag> {
+        let (view, tree) = (self.view, &self.view.prepared.tree);
+        let mut grants = Vec::new();
+        // A grant of a link grants what it leads to. A grant of the link's directory does not.
+        if found.links.iter().any(|link| tree.host(&link.path).is_none()) && !tree.shows(found) {
+            grants.push(scope::for_reading(path, view));
+        }
+        let is_granted = |file: &Path, grants: &[PathBuf]| {
+            let mut real = grants.iter().filter_map(|grant| view.caller.existing(grant));
+            tree.host(file).is_some() || real.any(|grant| file.starts_with(grant.path))
+        };
+        if !is_granted(&found.path, &grants) {
+            grants.push(scope::for_reading(&found.path, view));
+        }
+        let program = (*need == Need::Start || scope::is_library(path)).then(|| view.inspect(path));
+        let program = program.flatten().unwrap_or_default();
+        if *need == Need::Start {
+            // What a program needs is granted with it, so only the project is worth adding.
+            grants.retain(|grant| Some(&**grant) == scope::project(view));
+            let is_whole = program.needs().all(|file| is_granted(&file.path, &grants));
+            let mut flags: Vec<_> = grants.iter().map(|it| self.grant(it.clone(), by)).collect();
+            if program.stages.is_empty() && flags.is_empty() {
+                flags.push(Flag::Read(path.clone()));
+            } else if !is_whole || flags.is_empty() {
+                flags.push(Flag::Program(path.clone()));
+            }
+            return flags;
+        }
+        for library in &program.libraries {
+            if !is_granted(&library.path, &grants) {
+                let name = library.places().next().unwrap_or(&library.path);
+                grants.push(scope::for_reading(name, view));
+            }
+        }
+        if grants.is_empty() {
+            grants.push(path.clone());
+        }
+        grants.into_iter().map(|grant| self.grant(grant, by)).collect()
+    }
+
+    /// The flag for a path that `by` could not read, and may go on to write.
+    fn grant(&self, path: PathBuf, by: &Process) -> Flag {
+        let view = self.view;
+        let is_project = view.start().starts_with(&path);
+        let in_home = view.home.zip(path.strip_prefix(&view.caller.home).ok());
+        let was_written =
+            in_home.is_some_and(|(home, rest)| self.seen.has_written(&home.join(rest)));
+        let writes = is_project && is_builder(by) || was_written && !scope::is_store(&path);
+        if writes && !sensitive::is_obeyed(&path, view.caller) {
+            Flag::Write(path)
+        } else {
+            Flag::Read(path)
+        }
+    }
+
+    fn for_writing(&self, Lack { path, found, need }: &Lack, by: &Process) -> Remedy {
+        let (view, tree) = (self.view, &self.view.prepared.tree);
+        let parent = found.path.parent().unwrap_or(&found.path);
+        // SQLite keeps a journal beside its database.
+        let is_database = found.path.extension().is_some_and(|extension| {
+            ["db", "sqlite", "sqlite3"].iter().any(|known| extension == *known)
+        });
+        let is_narrow = |directory: &Path| {
+            !scope::is_broad(directory, view) && !scope::is_above_project(directory, view)
+        };
+        // `mkdir -p` tries to make a directory that is there, in order to write in it.
+        let needs_parent = *need == Need::WriteParent && !found.is_dir();
+        let mut grant =
+            if needs_parent || is_database && is_narrow(parent) { parent } else { &found.path };
+        let mount = tree.cover(&found.path).map(|(mount, _)| mount);
+        // It is kept read-only inside a write grant: by a rule, or because the host obeys it.
+        if let Some(mount) = mount.filter(|it| it.parent().is_some_and(|up| tree.writable(up))) {
+            let names_it = |rule: &&PathRule| {
+                view.caller.existing(&rule.value.path).is_some_and(|read| read.path == mount)
+            };
+            return match self.policy.read.iter().find(names_it) {
+                Some(rule) => Remedy::Denied(rule.origin.to_string()),
+                None => Remedy::Obeyed(Flag::Write(mount.into())),
+            };
+        }
+        if let Some(project) = scope::project(view).filter(|project| grant.starts_with(project)) {
+            let top = grant.ancestors().find(|above| above.parent() == Some(project));
+            let is_part = |top: &&Path| top.is_dir() && !top.ends_with(".git") && !is_builder(by);
+            grant = top.filter(is_part).unwrap_or(if grant.is_file() && top == Some(grant) {
+                grant
+            } else {
+                project
+            });
+        } else if let Some(root) = scope::enclosing_project(grant, view) {
+            return Remedy::Flags(vec![Flag::Write(root.into())]);
+        }
+        let is_own = |own: &PathBuf| found.path.starts_with(own);
+        if view.caller.own_directories().iter().any(is_own) {
+            Remedy::Impossible
+        } else if sensitive::is_obeyed(&found.path, view.caller) {
+            Remedy::Obeyed(Flag::Write(grant.into()))
+        } else if grant.is_dir() && (!is_narrow(grant) || sensitive::is_obeyed(grant, view.caller))
         {
-            return Some(Remedy::Denied(origin.to_string()));
-        }
-        let host = tree.host(&needed.path).filter(|_| tree.shows(found) || changes_parent);
-        match access {
-            Access::Write | Access::Reshape
-                if nix::unistd::access(&needed.path, AccessFlags::W_OK).is_err() =>
-            {
-                None
+            match found.about {
+                None => Remedy::Create(path.clone()),
+                Some(_) => Remedy::Broad(Flag::Write(grant.into())),
             }
-            Access::Write | Access::Reshape
-                if !in_view
-                    && matches!(tree.cover(&needed.path), Some((own, Kind::Private { .. })) if own == needed.path) =>
-            {
-                None
-            }
-            Access::Write | Access::Reshape if self.is_off_limits(&needed.path) => {
-                let hopeless = found.about.is_some() || self.is_off_limits(&found.path);
-                Some(if hopeless { Remedy::Impossible } else { Remedy::Create(path.into()) })
-            }
-            Access::Write | Access::Reshape if !host.is_some_and(|host| host.write) => {
-                Some(Remedy::Write(if changes_parent { needed.path } else { path.into() }))
-            }
-            // Git's config and the like are replaced by a rename, which their mounts refuse.
-            Access::Reshape if found.about.is_some() && !tree.writable(&found.path) => {
-                Some(Remedy::Write(path.into()))
-            }
-            Access::Connect if needed.about.as_ref()?.file_type().is_socket() => {
-                (!host.is_some_and(|host| host.connect)).then(|| Remedy::Connect(path.into()))
-            }
-            Access::Read | Access::Execute if host.is_none() => Some(Remedy::Read(path.into())),
-            Access::Execute if host?.execute != Execute::Run => Some(Remedy::Execute(path.into())),
-            _ => None,
+        } else if grant == found.path && !tree.shows(found) {
+            Remedy::Flags(vec![Flag::Write(path.clone())])
+        } else {
+            // A read grant inside it would stay read-only.
+            let inner = mount.filter(|mount| *mount != grant && mount.starts_with(grant));
+            Remedy::Flags(
+                [grant].into_iter().chain(inner).map(|it| Flag::Write(it.into())).collect(),
+            )
         }
     }
 
-    fn is_off_limits(&self, path: &Path) -> bool {
-        self.caller
-            .own_directories()
-            .iter()
-            .any(|own| own.starts_with(path) || path.starts_with(own))
+    /// A toolchain's policy also has its other programs, its packages and its variables.
+    fn prefer_policies(&self, wanted: &mut [Wanted]) {
+        // Each extends `default`, which would widen a policy that does not.
+        let extends_default = self.policy.read.iter().any(|rule| rule.origin.is_built_in());
+        if !extends_default || self.policy.execute.is_some() {
+            return;
+        }
+        for name in TOOLCHAINS {
+            let Ok(toolchain) = trial::built_in(name, self.view) else { continue };
+            let has =
+                |program: &Path| toolchain.programs.iter().any(|it| program.ends_with(&it.value));
+            let calls_for_it = |it: &Wanted| match it.lack.need {
+                Need::StartByName => has(&it.lack.path),
+                _ => has(it.by.name().as_ref()),
+            };
+            if !wanted.iter().any(calls_for_it) {
+                continue;
+            }
+            let flag = Flag::Policy(name);
+            let Ok(Prepared { tree, .. }) = trial::plan(self.policy, [&flag], None, self.view)
+            else {
+                continue;
+            };
+            let is_mended = |it: &Wanted| {
+                it.lack.access() <= Access::Execute
+                    && tree.shows(&it.lack.found)
+                    && !self.view.prepared.tree.shows(&it.lack.found)
+                    && !it.lack.found.path.starts_with(self.view.start())
+            };
+            if wanted.iter().any(|it| calls_for_it(it) && is_mended(it)) {
+                for it in wanted.iter_mut().filter(|it| is_mended(it)) {
+                    it.flags = vec![flag.clone()];
+                }
+            }
+        }
     }
 
-    fn is_users(&self, found: &Resolved) -> bool {
-        let of_system = ["/etc", "/usr", "/var/lib", "/run", "/dev"]
-            .iter()
-            .any(|top| found.path.starts_with(top));
-        let uid = self.caller.account.uid;
-        !of_system || uid != 0 && found.about.as_ref().is_some_and(|about| about.uid() == uid)
+    /// Replaces each grant by the widest one that covers it.
+    fn merge(&self, wanted: &mut [Wanted]) {
+        let (mut reads, mut writes) = (BTreeSet::new(), BTreeSet::new());
+        for flag in wanted.iter().flat_map(|it| &it.flags) {
+            match flag {
+                Flag::Read(path) => reads.insert(path.clone()),
+                Flag::Write(path) => writes.insert(path.clone()),
+                _ => false,
+            };
+        }
+        let reads = scope::collapse(&reads, self.view);
+        let widest = |grants: &BTreeSet<PathBuf>, path: &Path| {
+            path.ancestors().filter(|above| grants.contains(*above)).last().map(PathBuf::from)
+        };
+        for flag in wanted.iter_mut().flat_map(|it| &mut it.flags) {
+            let (Flag::Read(path) | Flag::Write(path)) = &*flag else { continue };
+            if matches!(self.view.prepared.tree.cover(path), Some((mount, _)) if mount == path) {
+                continue;
+            }
+            let wider = widest(&writes, path).map(Flag::Write);
+            if let Some(wider) = wider.or_else(|| widest(&reads, path).map(Flag::Read)) {
+                *flag = wider;
+            }
+        }
     }
+
+    /// Denies the secrets in each granted directory, and takes out what the planner would refuse.
+    fn check(&self, wanted: &mut [Wanted]) {
+        let mut accepted: Vec<Flag> = Vec::new();
+        let mut checked: BTreeMap<Flag, Result<Vec<Flag>, Remedy>> = BTreeMap::new();
+        for it in wanted {
+            let mut flags = Vec::new();
+            for flag in &it.flags {
+                let is_full = checked.len() >= MAX_GRANTS;
+                let result = checked.entry(flag.clone()).or_insert_with(|| {
+                    if is_full {
+                        return Err(Remedy::Broad(flag.clone()));
+                    }
+                    let flags = self.check_one(flag, &accepted, it.lack)?;
+                    accepted.extend(flags.clone());
+                    Ok(flags)
+                });
+                match result {
+                    Ok(more) => flags.extend(
+                        more.iter()
+                            .filter(|new| !flags.contains(*new))
+                            .cloned()
+                            .collect::<Vec<_>>(),
+                    ),
+                    Err(refusal) => it.refusal = Some(refusal.clone()),
+                }
+            }
+            it.flags = flags;
+        }
+    }
+
+    fn check_one(&self, flag: &Flag, accepted: &[Flag], lack: &Lack) -> Result<Vec<Flag>, Remedy> {
+        let view = self.view;
+        let mut secrets = Vec::new();
+        if let Flag::Read(path) | Flag::Write(path) = flag
+            && let Some(found) = view.caller.existing(path).filter(|found| found.is_dir())
+            && !scope::is_store(&found.path)
+        {
+            secrets = sensitive::search(&found.path, view.caller).secrets;
+            // What the command can read already is no more exposed by a write grant.
+            secrets.retain(|secret| view.prepared.tree.host(secret).is_none());
+        }
+        let command = (lack.need == Need::StartByName).then_some(&*lack.path);
+        let plan =
+            |flags: &[Flag]| trial::plan(self.policy, accepted.iter().chain(flags), command, view);
+        let mut flags = vec![flag.clone()];
+        let denies = match plan(&flags) {
+            Ok(planned) => planned.denies,
+            Err(resolve::Error::Binary(_)) if matches!(flag, Flag::Policy(_)) => return Ok(flags),
+            Err(error) => return Err(Remedy::Refused(error.to_string())),
+        };
+        secrets.retain(|secret| denies.origin(secret).is_none());
+        if secrets.is_empty() {
+            return Ok(flags);
+        }
+        flags.extend(secrets.iter().cloned().map(Flag::Deny));
+        let hides_all =
+            |planned: Prepared| secrets.iter().all(|it| planned.denies.origin(it).is_some());
+        if secrets.len() <= MAX_DENIES && plan(&flags).is_ok_and(hides_all) {
+            Ok(flags)
+        } else {
+            Err(Remedy::Secret(flag.clone()))
+        }
+    }
+}
+
+fn is_builder(process: &Process) -> bool {
+    BUILDERS.split_whitespace().any(|name| name == process.name())
 }

@@ -1,22 +1,40 @@
 //! Watches a run to learn what the command lacked. It only looks: the sandbox is the same with it
 //! as without, and the kernel decides every call.
+//!
+//! `tracer` keeps a `Process` for each program that missed something. `lack` finds the misses that
+//! the sandbox caused, `evidence` those that mattered, and `denials` the flags for them: `scope`
+//! chooses how much to grant, `sensitive` what never to suggest, and `trial` plans with the result.
 
 mod calls;
 mod denials;
+mod evidence;
+mod flag;
+mod lack;
+mod process;
+mod scope;
+mod sensitive;
 mod tracer;
+mod trial;
 
 pub use denials::{Denial, Remedy, Subject, explain};
+pub use flag::Flag;
 pub use tracer::Tracer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use process::Process;
+
 /// What failed in a run, as the command saw it.
 #[derive(Default)]
 pub struct Observations {
-    paths: BTreeMap<PathBuf, BTreeSet<Access>>,
-    /// Each refused call, with the name that would allow it if any does.
-    calls: BTreeSet<(&'static str, Option<&'static str>)>,
+    /// Those that missed something.
+    processes: Vec<Process>,
+    /// The files that the command opened for writing, or renamed.
+    written: BTreeSet<PathBuf>,
+    made_directories: BTreeSet<PathBuf>,
+    /// The command itself exited with a status other than 0, or was killed.
+    failed: bool,
     /// There were more paths than are kept.
     pub incomplete: bool,
     /// What succeeded, if that was asked for.

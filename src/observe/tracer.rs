@@ -17,13 +17,18 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::calls::{self, Operand};
+use super::process::{Process, Target};
 use super::{Access, Observations};
 use crate::policy::syscalls::groups::{NEW_PROCESS, NEW_THREAD, UNIX_SOCKET};
 use crate::policy::syscalls::{Table, Verdict};
 use crate::sys::{self, CallStop, Trace};
 
 const MAX_PATHS: usize = 100_000;
-const NO_SOCKET: (&str, Option<&str>) = ("socket", Some(UNIX_SOCKET));
+const MAX_MISSES: usize = 500_000;
+const MAX_PROCESSES: usize = 10_000;
+const NO_SOCKET: Target = Target::Call("socket", Some(UNIX_SOCKET));
+/// The directory of the scripts that stand on `PATH` for programs that are not granted.
+const NOT_GRANTED: &str = "not-granted";
 const PAGE: usize = 4096;
 const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD
     | libc::PTRACE_O_TRACEEXEC
@@ -42,7 +47,11 @@ impl Tracer {
             let mut session = Session {
                 table,
                 init,
-                started: false,
+                command: None,
+                leaders: HashMap::new(),
+                running: HashMap::new(),
+                probed: BTreeSet::new(),
+                misses: 0,
                 entered: HashMap::new(),
                 socketless: HashSet::new(),
                 seen: Observations {
@@ -53,7 +62,6 @@ impl Tracer {
             while let Ok(Some((pid, status))) = sys::wait(-1, libc::__WNOTHREAD) {
                 session.step(pid, status.into_raw());
             }
-            session.seen.calls.extend(session.socketless.iter().map(|_| NO_SOCKET));
             session.seen
         });
         let thread = thread.map_err(|_| Errno::EAGAIN)?;
@@ -69,8 +77,16 @@ impl Tracer {
 struct Session {
     table: Table,
     init: Pid,
-    /// The launcher's own calls, before the first exec, are not the command's.
-    started: bool,
+    /// The process of the first exec. The launcher's own calls, before that, are not the command's.
+    command: Option<Pid>,
+    /// The process that each thread belongs to.
+    leaders: HashMap<Pid, Pid>,
+    /// The live processes that have missed something.
+    running: HashMap<Pid, Process>,
+    /// What the processes that succeeded in silence have missed.
+    probed: BTreeSet<Target>,
+    /// How many misses are kept, in all processes.
+    misses: usize,
     entered: HashMap<Pid, Call>,
     /// Refused a Unix socket. The C library tries nscd before it reads `nsswitch.conf`, and does not
     /// miss it, so the next path tells whether that was a lack.
@@ -89,13 +105,15 @@ struct Call {
 impl Session {
     fn step(&mut self, pid: Pid, status: i32) {
         if !libc::WIFSTOPPED(status) {
-            self.entered.remove(&pid);
+            self.exited(pid, status);
             return;
         }
         let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
-        self.started |= event == PTRACE_EVENT_EXEC;
-        let resume =
-            if self.started && pid != self.init { Trace::ToNextCall } else { Trace::Continue };
+        if event == PTRACE_EVENT_EXEC {
+            self.executed(pid);
+        }
+        let is_watched = self.command.is_some() && pid != self.init;
+        let resume = if is_watched { Trace::ToNextCall } else { Trace::Continue };
         let (request, value) = match (event, signal) {
             (libc::PTRACE_EVENT_VFORK, _) if pid == self.init => (Trace::Detach, 0),
             (PTRACE_EVENT_STOP, SIGTRAP) if pid != self.init => {
@@ -113,6 +131,74 @@ impl Session {
         };
         // It may have been killed meanwhile.
         let _ = sys::trace(request, pid, value);
+    }
+
+    fn executed(&mut self, pid: Pid) {
+        self.command.get_or_insert(pid);
+        self.retire(pid, false);
+        if let Some(script) = Process::of(pid).argv.get(1).map(Path::new)
+            && script.parent().is_some_and(|directory| directory.ends_with(NOT_GRANTED))
+        {
+            self.miss(pid, Target::Path(script.into(), Access::Execute), true);
+        }
+    }
+
+    fn exited(&mut self, pid: Pid, status: i32) {
+        if self.socketless.remove(&pid) {
+            self.miss(pid, NO_SOCKET, true);
+        }
+        if libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGSYS {
+            self.miss(pid, Target::ForeignCall, true);
+        }
+        self.entered.remove(&pid);
+        self.leaders.remove(&pid);
+        self.retire(pid, status != 0);
+        if self.command == Some(pid) {
+            self.seen.failed = status != 0;
+        }
+    }
+
+    /// Closes the record of the program that `pid` has run so far.
+    fn retire(&mut self, pid: Pid, failed: bool) {
+        let Some(mut process) = self.running.remove(&pid) else { return };
+        process.ended(failed);
+        let processes = &mut self.seen.processes;
+        // In a long build, most programs probe what earlier ones did, and succeed in silence.
+        if !failed && process.output.is_empty() {
+            let before = process.misses.len();
+            process.misses.retain(|target, _| self.probed.insert(target.clone()));
+            self.misses -= before - process.misses.len();
+        }
+        if process.misses.is_empty() {
+            return;
+        }
+        // The last to fail are the likeliest cause, so they take the place of the first.
+        if processes.len() == MAX_PROCESSES {
+            self.misses -= processes.remove(0).misses.len();
+        }
+        processes.push(process);
+    }
+
+    fn leader(&mut self, thread: Pid) -> Pid {
+        *self.leaders.entry(thread).or_insert_with(|| {
+            let status = fs::read_to_string(format!("/proc/{thread}/status")).unwrap_or_default();
+            let id =
+                status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+            id.map_or(thread, Pid::from_raw)
+        })
+    }
+
+    fn miss(&mut self, thread: Pid, target: Target, is_use: bool) {
+        let leader = self.leader(thread);
+        let process = self.running.entry(leader).or_insert_with(|| Process::of(thread));
+        if !process.misses.contains_key(&target) {
+            if self.misses >= MAX_MISSES {
+                self.seen.incomplete = true;
+                return;
+            }
+            self.misses += 1;
+        }
+        process.miss(target, is_use);
     }
 
     fn call(&mut self, pid: Pid) {
@@ -136,51 +222,104 @@ impl Session {
         }
     }
 
-    fn ended(
-        &mut self,
-        pid: Pid,
-        Call { name, number, args, paths }: Call,
-        failure: Option<Errno>,
-    ) {
-        let seen = &mut self.seen;
+    fn ended(&mut self, pid: Pid, call: Call, failure: Option<Errno>) {
+        let Call { name, number, args, .. } = call;
         if self.socketless.contains(&pid)
             && let Some((next, _)) = paths_of(pid, name, &args).next()
         {
             self.socketless.remove(&pid);
-            seen.calls.extend((next != Path::new("/etc/nsswitch.conf")).then_some(NO_SOCKET));
+            if next != Path::new("/etc/nsswitch.conf") {
+                self.miss(pid, NO_SOCKET, true);
+            }
         }
-        match (self.table.judge(number, &args), failure, &mut seen.used) {
+        let (verdict, case) = self.table.judge(number, &args);
+        let refused = Target::Call(name, case.map_or(Some(name), |case| case.by));
+        match (verdict, failure) {
             // The C library tries clone3 before every clone.
-            ((Verdict::Refuse(ENOSYS), _), ..) if name == "clone3" => {}
-            ((Verdict::Refuse(_), Some(case)), ..) if (name, case.by) == NO_SOCKET => {
-                self.socketless.insert(pid);
+            (Verdict::Refuse(ENOSYS), _) if name == "clone3" => {}
+            (Verdict::Refuse(_), _) if refused == NO_SOCKET => _ = self.socketless.insert(pid),
+            (Verdict::Refuse(_), _) => self.miss(pid, refused, true),
+            (_, None) => {
+                self.succeeded(pid, name, &args);
+                self.note_use(call);
             }
-            ((Verdict::Refuse(_), case), ..) => {
-                _ = seen.calls.insert((name, case.map_or(Some(name), |case| case.by)))
-            }
-            (_, None, Some(used)) => {
-                let is_thread = args[0] as i32 & libc::CLONE_THREAD != 0;
-                used.calls.insert(match name {
-                    "clone" if is_thread => NEW_THREAD,
-                    "clone" => NEW_PROCESS,
-                    _ => name,
-                });
-                for (path, access) in paths.into_iter().flatten() {
-                    used.opened.extend(
-                        (name.starts_with("open") && used.opened.len() < MAX_PATHS)
-                            .then(|| path.clone()),
-                    );
-                    seen.incomplete |= !note(&mut used.paths, path, access);
-                }
-            }
-            (_, Some(EACCES | EBUSY | ENOENT | EPERM | EROFS), _) => {
+            (_, Some(EPERM)) if name == "ptrace" => self.miss(pid, Target::Tracing, true),
+            (_, Some(EACCES | EBUSY | ENOENT | EPERM | EROFS)) => {
                 for (path, access) in paths_of(pid, name, &args) {
-                    seen.incomplete |= !note(&mut seen.paths, path, access);
+                    let is_use = access != Access::Read || name.starts_with("open");
+                    self.miss(pid, Target::Path(path, access), is_use);
                 }
             }
             _ => {}
         }
     }
+
+    fn succeeded(&mut self, pid: Pid, name: &str, args: &[u64; 6]) {
+        let leader = self.leader(pid);
+        let process = self.running.get_mut(&leader);
+        match name {
+            "write" | "writev" if args[0] == 1 || args[0] == 2 => {
+                if let Some(process) = process {
+                    process.printed(&written_bytes(pid, name, args), args[0] == 2);
+                }
+            }
+            "open" | "openat" | "openat2" | "creat" | "rename" | "renameat" | "renameat2" => {
+                let Some((path, access)) = paths_of(pid, name, args).last() else { return };
+                if let Some(process) = process {
+                    process.opened(&path);
+                }
+                if access != Access::Read && self.seen.written.len() < MAX_PATHS {
+                    self.seen.written.insert(path);
+                }
+            }
+            "wait4" | "waitid" => process.into_iter().for_each(Process::waited),
+            "mkdir" | "mkdirat" if self.seen.made_directories.len() < MAX_PATHS => {
+                self.seen.made_directories.extend(paths_of(pid, name, args).map(|(path, _)| path));
+            }
+            // A sanitizer stops its own threads with ptrace, from a task that no tracer may follow.
+            "clone" if args[0] as i32 & libc::CLONE_UNTRACED != 0 => {
+                let target = match self.table.judge(libc::SYS_ptrace as u32, &[0; 6]) {
+                    (Verdict::Refuse(_), _) => Target::Call("ptrace", Some("ptrace")),
+                    _ => Target::Tracing,
+                };
+                self.miss(pid, target, true);
+            }
+            _ => {}
+        }
+    }
+
+    fn note_use(&mut self, Call { name, args, paths, .. }: Call) {
+        let Some(used) = &mut self.seen.used else { return };
+        let is_thread = args[0] as i32 & libc::CLONE_THREAD != 0;
+        used.calls.insert(match name {
+            "clone" if is_thread => NEW_THREAD,
+            "clone" => NEW_PROCESS,
+            _ => name,
+        });
+        for (path, access) in paths.into_iter().flatten() {
+            if name.starts_with("open") && used.opened.len() < MAX_PATHS {
+                used.opened.insert(path.clone());
+            }
+            self.seen.incomplete |= !note(&mut used.paths, path, access);
+        }
+    }
+}
+
+/// The start of each buffer that a `write` or `writev` was given.
+fn written_bytes(pid: Pid, call: &str, &[_, address, count, ..]: &[u64; 6]) -> Vec<u8> {
+    let read = |base: usize, len: usize| {
+        let mut bytes = vec![0; len.min(PAGE)];
+        let remote = [RemoteIoVec { base, len: bytes.len() }];
+        let length = process_vm_readv(pid, &mut [IoSliceMut::new(&mut bytes)], &remote);
+        bytes.truncate(length.unwrap_or(0));
+        bytes
+    };
+    if call == "write" {
+        return read(address as usize, count as usize);
+    }
+    let vectors = read(address as usize, count.min(8) as usize * size_of::<libc::iovec>());
+    let words: Vec<_> = vectors.as_chunks().0.iter().copied().map(usize::from_ne_bytes).collect();
+    words.as_chunks().0.iter().flat_map(|&[base, len]| read(base, len)).collect()
 }
 
 /// False if there is no more room.

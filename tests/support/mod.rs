@@ -1,6 +1,7 @@
 //! A scratch world for each test: a home, a project to start in, and a directory outside both.
 #![allow(dead_code, reason = "each test crate uses its own part")]
 
+pub mod mend;
 pub mod net;
 pub mod pty;
 pub mod vendor;
