@@ -122,6 +122,8 @@ fn fix(remedy: &Remedy) -> String {
             format!("{flag} can change what runs outside the sandbox; add it only if you mean to")
         }
         Remedy::Broad(flag) => format!("{flag} grants much else; name what is needed in it"),
+        Remedy::Surplus(flag) => format!("{flag}, or a directory that has it and the others"),
+        Remedy::InTheWay(path, flag) => format!("move {} away, then {flag}", quoted(path)),
         Remedy::Create(path) => format!("create it, then --write {}", quoted(path)),
         Remedy::Refused(reason) => reason.clone(),
         Remedy::Execute(path) => line("execute", path),

@@ -3,21 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::ahead::is_builder;
 use super::evidence::{self, Finding, Lacked};
 use super::lack::{Lack, Need, View};
 use super::process::{Process, Target};
 use super::{Access, Flag, Observations, scope, sensitive, trial};
 use crate::host::Caller;
-use crate::policy::syscalls::groups::{GROUPS, UNFILTERABLE};
+use crate::policy::syscalls::groups::{GROUPS, SETID_MODE, UNFILTERABLE};
 use crate::policy::{PathRule, Policy};
-use crate::resolve::{self, Prepared};
+use crate::resolve::{self, Home, Prepared};
 
 /// The built-in policies that grant a toolchain.
 const TOOLCHAINS: [&str; 4] = ["git", "node", "python", "rust"];
-/// Programs that write to the project that they have read.
-const BUILDERS: &str = "make gmake ninja cmake meson cargo npm pnpm yarn mvn gradle javac cc c++ gcc g++ \
-    clang clang++ cc1 cc1plus rustc latex pdflatex xelatex lualatex latexmk";
-/// Groups whose calls are used together. The rest of `@setid` is not what `openat2` is wanted for.
+/// Groups whose calls are used together.
 const WHOLE_GROUPS: [&str; 3] = ["@debug", "@unix-sockets", "@process"];
 /// Each takes a search of its directory and a Plan. No more would be a line that anyone can check.
 const MAX_GRANTS: usize = 40;
@@ -49,6 +47,10 @@ pub enum Remedy {
     Obeyed(Flag),
     /// This flag would grant a directory with much else in it.
     Broad(Flag),
+    /// The line has too many flags to take this one.
+    Surplus(Flag),
+    /// The planner would link a grant into the kept home, which has this in the way.
+    InTheWay(PathBuf, Flag),
     /// Its directory has much else in it, so it has to exist first.
     Create(PathBuf),
     /// The planner refuses the flags for it, with this message.
@@ -139,6 +141,8 @@ impl Adviser<'_> {
             return (call, Remedy::Denied(profile.origin.to_string()));
         } else if syscalls.allows(name) {
             return (call, Remedy::Impossible);
+        } else if name == SETID_MODE {
+            return (call, Remedy::Obeyed(Flag::AllowSyscall(name)));
         }
         let mut groups = GROUPS.iter().filter(|group| WHOLE_GROUPS.contains(&group.name));
         let group = groups.find(|group| group.members().any(|member| member == name));
@@ -357,7 +361,7 @@ impl Adviser<'_> {
                 let is_full = checked.len() >= MAX_GRANTS;
                 let result = checked.entry(flag.clone()).or_insert_with(|| {
                     if is_full {
-                        return Err(Remedy::Broad(flag.clone()));
+                        return Err(Remedy::Surplus(flag.clone()));
                     }
                     let flags = self.check_one(flag, &accepted, it.lack)?;
                     accepted.extend(flags.clone());
@@ -377,8 +381,21 @@ impl Adviser<'_> {
         }
     }
 
+    /// A kept home gets a link to each grant in a dot directory, and to the top of any other.
+    fn in_the_way_of(&self, flag: &Flag) -> Option<PathBuf> {
+        let Home::Kept(home, _) = &self.view.prepared.home else { return None };
+        let (Flag::Read(path) | Flag::Write(path)) = flag else { return None };
+        let name = path.strip_prefix(self.view.caller.real_home()).ok()?;
+        let is_state = name.as_os_str().as_encoded_bytes().starts_with(b".");
+        let place = home.join(if is_state { name.as_os_str() } else { name.iter().next()? });
+        place.symlink_metadata().is_ok_and(|file| !file.is_symlink()).then_some(place)
+    }
+
     fn check_one(&self, flag: &Flag, accepted: &[Flag], lack: &Lack) -> Result<Vec<Flag>, Remedy> {
         let view = self.view;
+        if let Some(place) = self.in_the_way_of(flag) {
+            return Err(Remedy::InTheWay(place, flag.clone()));
+        }
         let mut secrets = Vec::new();
         if let Flag::Read(path) | Flag::Write(path) = flag
             && let Some(found) = view.caller.existing(path).filter(|found| found.is_dir())
@@ -410,8 +427,4 @@ impl Adviser<'_> {
             Err(Remedy::Secret(flag.clone()))
         }
     }
-}
-
-fn is_builder(process: &Process) -> bool {
-    BUILDERS.split_whitespace().any(|name| name == process.name())
 }

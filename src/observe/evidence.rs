@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::lack::{Lack, Need, View};
 use super::process::{Miss, Process, Target};
-use super::{Access, Observations, scope};
+use super::{Access, Observations, ahead, scope};
 use crate::policy::syscalls::groups::{UNFILTERABLE, WITH_FALLBACK};
 use crate::resolve::Home;
 
@@ -84,13 +84,19 @@ pub(super) fn findings<'a>(seen: &'a Observations, view: &View) -> Vec<Finding<'
             own.push((target, what, miss));
         }
         for (what, weight) in weigh(process, own, seen, view) {
-            let key = match &what {
-                Lacked::Path(lack) => Target::Path(lack.path.clone(), lack.access()),
-                Lacked::State(path) => Target::Path(path.clone(), Access::Read),
-                Lacked::Call(call) => call.clone(),
-            };
-            if all.get(&key).is_none_or(|known| known.weight < weight) {
-                all.insert(key, Finding { what, by: process, needed: false, weight });
+            add(&mut all, what, process, weight);
+        }
+    }
+    let failed = || seen.processes.iter().filter(|process| process.failed);
+    for process in failed() {
+        for lack in ahead::untried(process, view) {
+            add(&mut all, Lacked::Path(lack), process, Weight::Cause);
+        }
+    }
+    if all.values().any(|finding| finding.weight >= Weight::Likely) {
+        for process in failed() {
+            for lack in ahead::operands(process, view) {
+                add(&mut all, Lacked::Path(lack), process, Weight::Likely);
             }
         }
     }
@@ -105,6 +111,17 @@ pub(super) fn findings<'a>(seen: &'a Observations, view: &View) -> Vec<Finding<'
     all.into_values()
         .map(|finding| Finding { needed: finding.weight >= least, ..finding })
         .collect()
+}
+
+fn add<'a>(all: &mut BTreeMap<Target, Finding<'a>>, what: Lacked, by: &'a Process, weight: Weight) {
+    let key = match &what {
+        Lacked::Path(lack) => Target::Path(lack.path.clone(), lack.access()),
+        Lacked::State(path) => Target::Path(path.clone(), Access::Read),
+        Lacked::Call(call) => call.clone(),
+    };
+    if all.get(&key).is_none_or(|known| known.weight < weight) {
+        all.insert(key, Finding { what, by, needed: false, weight });
+    }
 }
 
 fn weigh(
@@ -123,16 +140,20 @@ fn weigh(
     };
     let is_named = |target: &Target, what: &Lacked, miss: &Miss| {
         let Target::Path(inside, _) = target else { return false };
-        let is_recent = miss.before_message || miss.before_failure;
         (process.failed || miss.before_message)
-            && names(&process.output, inside, is_recent)
+            && names(&process.output, inside, miss.is_last())
             && !is_harmless(target, what, miss)
     };
     let names_a_cause = misses.iter().any(|(target, what, miss)| is_named(target, what, miss));
+    let has_users_last = misses.iter().any(|(target, what, miss)| {
+        miss.is_last()
+            && is_users(what, view)
+            && !is_harmless(target, what, miss)
+            && !is_routine(what)
+    });
     let blamed = if process.failed { Weight::Cause } else { Weight::Warned };
     let mut weighed = Vec::new();
     for (target, what, miss) in misses {
-        let is_last = miss.before_failure || miss.before_message;
         let is_read = matches!(&what, Lacked::Path(lack) if lack.access() <= Access::Execute);
         let weight = if is_named(target, &what, &miss) {
             blamed
@@ -140,7 +161,7 @@ fn weigh(
             Weight::Harmless
         } else if is_routine(&what) {
             if miss.before_failure && miss.is_use { Weight::Routine } else { Weight::Harmless }
-        } else if is_last && !names_a_cause {
+        } else if miss.is_last() && !names_a_cause && (!has_users_last || is_users(&what, view)) {
             blamed
         } else if process.failed {
             match (is_users(&what, view), miss.is_use) {
@@ -157,68 +178,26 @@ fn weigh(
         };
         weighed.push((what, weight));
     }
-    if weighed.iter().any(|(_, weight)| *weight == Weight::Cause) {
-        let ahead = operands(process, view).into_iter();
-        weighed.extend(ahead.map(|lack| (Lacked::Path(lack), Weight::Likely)));
-    }
-    if process.failed {
-        weighed.extend(untried(process, view).map(|lack| (Lacked::Path(lack), Weight::Cause)));
-    }
     weighed
-}
-
-/// What a program would have found outside, and had no reason to try inside.
-fn untried(process: &Process, view: &View) -> impl Iterator<Item = Lack> {
-    let name = process.argv.first().filter(|name| !name.as_bytes().contains(&b'/'));
-    let program = name.and_then(|name| view.program_named(name, false));
-    // Git's search for its repository ends at a mount, which every grant is.
-    let repository = (process.name() == "git")
-        .then(|| view.on_host(&process.cwd))
-        .and_then(|cwd| cwd.ancestors().map(|above| above.join(".git")).find(|git| git.exists()));
-    program.into_iter().chain(repository.and_then(|git| view.lack(&git, Access::Read)))
-}
-
-/// A program stops at its first miss, so it has yet to try the other files on its command line.
-fn operands(process: &Process, view: &View) -> Vec<Lack> {
-    let is_copy = ["cp", "install", "ln", "mv", "rsync"].contains(&process.name());
-    let mut lacks = Vec::new();
-    for (index, word) in process.argv.iter().enumerate().skip(1) {
-        let word = word.as_bytes();
-        let (option, path) = match word {
-            [b'-', b'-', ..] => match word.iter().position(|&byte| byte == b'=') {
-                Some(equals) => (&word[..equals], &word[equals + 1..]),
-                None => continue,
-            },
-            [b'-', b'I' | b'L' | b'o', path @ ..] => (&word[..2], path),
-            _ => (process.argv[index - 1].as_bytes(), word),
-        };
-        let is_output = [&b"-o"[..], b"--output"].contains(&option)
-            || is_copy && index + 1 == process.argv.len();
-        // A word with no slash may be a subcommand or a pattern, whatever file has its name.
-        if path.contains(&b'/') || is_output && !path.is_empty() {
-            let inside: PathBuf = process.cwd.join(OsStr::from_bytes(path)).components().collect();
-            lacks.extend(view.lack(&inside, if is_output { Access::Write } else { Access::Read }));
-        }
-    }
-    lacks.retain(|lack| !view.caller.is_home_or_above(&lack.found.path));
-    lacks
 }
 
 /// Whether `output` has `path` as a word: whole, or by its last name. A bare name such as `config`
 /// is too common a word to count, unless the output came right after the miss.
 fn names(output: &[u8], path: &Path, is_recent: bool) -> bool {
-    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
-    let has = |word: &OsStr| {
-        memchr::memmem::find_iter(output, word.as_bytes()).any(|at| {
-            let (before, after) = (&output[..at], &output[at + word.len()..]);
-            let after = after.strip_prefix(b".").unwrap_or(after);
-            !before.last().is_some_and(is_in_name)
-                && !after.first().is_some_and(|byte| is_in_name(byte) || *byte == b'/')
-        })
-    };
     let name = path.file_name().filter(|name| is_recent || name.as_bytes().contains(&b'.'));
     // A module is named without its file's extension.
-    has(path.as_os_str()) || has(path.with_extension("").as_os_str()) || name.is_some_and(has)
+    let module = path.with_extension("");
+    [path.as_os_str(), module.as_os_str()].into_iter().chain(name).any(|it| has_word(output, it))
+}
+
+fn has_word(output: &[u8], word: &OsStr) -> bool {
+    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
+    memchr::memmem::find_iter(output, word.as_bytes()).any(|at| {
+        let (before, after) = (&output[..at], &output[at + word.len()..]);
+        let after = after.strip_prefix(b".").unwrap_or(after);
+        !before.last().is_some_and(is_in_name)
+            && !after.first().is_some_and(|byte| is_in_name(byte) || *byte == b'/')
+    })
 }
 
 /// Programs walk down to a file one directory at a time, and `mkdir -p` tries to make each.
@@ -272,7 +251,7 @@ fn is_lost_state(inside: &Path, process: &Process, seen: &Observations, view: &V
         && view.home.is_some_and(|home| inside.starts_with(home))
         && !seen.has_written(inside)
         && !seen.made_directories.contains(inside)
-        && names(&process.output, inside, false)
+        && has_word(&process.output, inside.as_os_str())
         && view.caller.existing(&view.on_host(inside)).is_none()
 }
 

@@ -1,10 +1,12 @@
 //! Watches a run to learn what the command lacked. It only looks: the sandbox is the same with it
 //! as without, and the kernel decides every call.
 //!
-//! `tracer` keeps a `Process` for each program that missed something. `lack` finds the misses that
-//! the sandbox caused, `evidence` those that mattered, and `denials` the flags for them: `scope`
-//! chooses how much to grant, `sensitive` what never to suggest, and `trial` plans with the result.
+//! `tracer` keeps a `Process` for each program. `lack` finds the misses that the sandbox caused,
+//! `evidence` those that mattered, and `ahead` those that would come next. `denials` finds the flags
+//! for them: `scope` chooses how much to grant, `sensitive` what never to suggest, and `trial` plans
+//! with the result.
 
+mod ahead;
 mod calls;
 mod denials;
 mod evidence;
@@ -28,7 +30,7 @@ use process::Process;
 /// What failed in a run, as the command saw it.
 #[derive(Default)]
 pub struct Observations {
-    /// Those that missed something.
+    /// Those that missed something, or failed.
     processes: Vec<Process>,
     /// The files that the command opened for writing, or renamed.
     written: BTreeSet<PathBuf>,

@@ -49,6 +49,12 @@ pub(super) struct Miss {
     pub before_failure: bool,
 }
 
+impl Miss {
+    pub fn is_last(&self) -> bool {
+        self.before_message || self.before_failure
+    }
+}
+
 impl Process {
     pub fn of(pid: Pid) -> Self {
         let cwd = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();

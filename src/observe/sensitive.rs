@@ -36,7 +36,7 @@ fn listed(list: &'static str, caller: &Caller) -> impl Iterator<Item = PathBuf> 
     list.split_whitespace().map(|name| caller.real_home().join(name.trim_start_matches("~/")))
 }
 
-/// Whether `path` is one of the usual secrets, or in one.
+/// Whether `path` is one of the usual secrets or in one, or a setting that not all can read.
 pub(super) fn is_secret(path: &Path, caller: &Caller) -> bool {
     // A dotfile manager leaves a link at the usual place.
     let is_in = |place: PathBuf| {
@@ -44,7 +44,10 @@ pub(super) fn is_secret(path: &Path, caller: &Caller) -> bool {
             || caller.existing(&place).is_some_and(|found| path.starts_with(found.path))
     };
     let linked = [".ssh", ".gnupg", ".aws", ".netrc"].map(|name| caller.real_home().join(name));
-    path.ancestors().any(has_secret_name) || listed(SECRETS, caller).chain(linked).any(is_in)
+    let is_closed = |path: &Path| path.metadata().is_ok_and(|file| file.mode() & 0o004 == 0);
+    path.starts_with("/etc") && path.ancestors().any(is_closed)
+        || path.ancestors().any(has_secret_name)
+        || listed(SECRETS, caller).chain(linked).any(is_in)
 }
 
 fn has_secret_name(path: &Path) -> bool {
@@ -91,7 +94,7 @@ pub(super) fn search(directory: &Path, caller: &Caller) -> Contents {
             if metadata.is_symlink() || contents.secrets.contains(&path) {
                 continue;
             }
-            contents.has_private_file |= metadata.mode() & 0o044 == 0;
+            contents.has_private_file |= metadata.mode() & 0o044 == 0 && metadata.len() > 0;
             if has_secret_name(&path) {
                 contents.secrets.push(path);
             } else if metadata.is_dir() && !path.ends_with(".git") && !super::scope::is_store(&path)

@@ -81,7 +81,7 @@ struct Session {
     command: Option<Pid>,
     /// The process that each thread belongs to.
     leaders: HashMap<Pid, Pid>,
-    /// The live processes that have missed something.
+    /// The live processes that have executed a program or missed something.
     running: HashMap<Pid, Process>,
     /// What the processes that succeeded in silence have missed.
     probed: BTreeSet<Target>,
@@ -136,10 +136,13 @@ impl Session {
     fn executed(&mut self, pid: Pid) {
         self.command.get_or_insert(pid);
         self.retire(pid, false);
-        if let Some(script) = Process::of(pid).argv.get(1).map(Path::new)
-            && script.parent().is_some_and(|directory| directory.ends_with(NOT_GRANTED))
-        {
-            self.miss(pid, Target::Path(script.into(), Access::Execute), true);
+        let process = Process::of(pid);
+        let script = process.argv.get(1).map(PathBuf::from);
+        self.running.insert(pid, process);
+        let is_refusal =
+            |script: &PathBuf| script.parent().is_some_and(|up| up.ends_with(NOT_GRANTED));
+        if let Some(script) = script.filter(is_refusal) {
+            self.miss(pid, Target::Path(script, Access::Execute), true);
         }
     }
 
@@ -169,7 +172,7 @@ impl Session {
             process.misses.retain(|target, _| self.probed.insert(target.clone()));
             self.misses -= before - process.misses.len();
         }
-        if process.misses.is_empty() {
+        if process.misses.is_empty() && !failed {
             return;
         }
         // The last to fail are the likeliest cause, so they take the place of the first.
@@ -256,7 +259,7 @@ impl Session {
 
     fn succeeded(&mut self, pid: Pid, name: &str, args: &[u64; 6]) {
         let leader = self.leader(pid);
-        let process = self.running.get_mut(&leader);
+        let process = self.running.get_mut(&leader).filter(|process| !process.misses.is_empty());
         match name {
             "write" | "writev" if args[0] == 1 || args[0] == 2 => {
                 if let Some(process) = process {

@@ -58,6 +58,16 @@ fn a_program_that_stops_at_its_first_operand_gets_the_others() {
         "--read ROOT/in/a --read ROOT/in/b --write ROOT/out"
     );
     assert_eq!(w.read("../out/sorted"), "1\n2\n");
+    assert_eq!(mend(&w, "--read .", "sed -i s/2/3/ ../in/a", ""), "--write ROOT/in");
+
+    // The preprocessor fails, and only the driver has the linker's options.
+    w.write("../sdk/include/f.h", "int f(void);");
+    w.compile("../sdk/lib/libf.so", "-shared", "int f(void) { return 0; }");
+    w.write("a.c", "#include <f.h>\nint main(void) { return f(); }");
+    assert_eq!(
+        mend(&w, "--write .", "gcc -I../sdk/include a.c -L../sdk/lib -lf", ""),
+        "--read ROOT/sdk/include --read ROOT/sdk/lib"
+    );
 }
 
 #[test]
@@ -227,6 +237,13 @@ fn state_from_an_earlier_run_needs_a_kept_home() {
     w.sh("--explain-denials", load).says(1, &["--home DIR"]);
     w.sh("--home ../kept", save).ok();
     assert_eq!(w.sh("--home ../kept", load).ok(), "saved");
+
+    w.write("~/data/file", "the user's");
+    let ran = w.sh("--home ../kept --explain-denials", "mkdir ~/data; cat ~/data/file");
+    assert!(suggestion(&ran).is_none() && ran.err.contains("kept/data away"), "{ran:?}");
+    w.host("rmdir ../kept/data").ok();
+    let line = mend(&w, "--home ../kept", "sh -c 'cat ~/data/file'", "the user's");
+    assert_eq!(line, "--read ~/data/file");
 }
 
 #[test]
