@@ -47,7 +47,10 @@ pub(super) fn operands(process: &Process, view: &View) -> Vec<Lack> {
         let access = access_to(process, option, is_last, &view.on_host(&inside));
         // A word with no slash may be a subcommand or a pattern, whatever file has its name.
         if path.contains(&b'/') || option == b"-o" && !path.is_empty() {
-            lacks.extend(view.lack(&inside, access));
+            // An output's missing directories may be made too, starting at the highest.
+            let absent = inside.ancestors().take_while(|up| !view.on_host(up).exists());
+            let first = absent.last().filter(|_| access == Access::Write).unwrap_or(&inside);
+            lacks.extend(view.lack(first, access));
         }
     }
     lacks.retain(|lack| !view.caller.is_home_or_above(&lack.found.path));

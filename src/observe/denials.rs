@@ -155,7 +155,7 @@ impl Adviser<'_> {
         if let Some(origin) = found.places().find_map(|place| view.prepared.denies.origin(place)) {
             return Remedy::Denied(origin.to_string());
         }
-        let is_secret = [path, &found.path].iter().any(|it| sensitive::is_secret(it, view.caller));
+        let is_secret = [path, &found.path].iter().any(|it| sensitive::is_secret(it, view));
         let is_broad = found.is_dir()
             && (scope::is_broad(&found.path, view) || scope::is_above_project(&found.path, view));
         match need {
@@ -218,7 +218,8 @@ impl Adviser<'_> {
     /// The flag for a path that `by` could not read, and may go on to write.
     fn grant(&self, path: PathBuf, by: &Process) -> Flag {
         let view = self.view;
-        let is_project = view.start().starts_with(&path);
+        let is_project = view.start().starts_with(&path)
+            || by.name() == "make" && path.join("Makefile").exists();
         let in_home = view.home.zip(path.strip_prefix(&view.caller.home).ok());
         let was_written =
             in_home.is_some_and(|(home, rest)| self.seen.has_written(&home.join(rest)));

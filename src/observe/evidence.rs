@@ -12,9 +12,13 @@ use crate::policy::syscalls::groups::{UNFILTERABLE, WITH_FALLBACK};
 use crate::resolve::Home;
 
 /// The C library and language runtimes look for these in every program, and do without them.
-const ROUTINE: &str = "/sys /run /var/run /etc/nsswitch.conf /etc/resolv.conf /etc/host.conf \
-    /etc/gai.conf /etc/ld.so.cache /etc/ld.so.preload /etc/locale.alias /etc/timezone /etc/selinux /etc/machine-id \
-    /etc/inputrc /etc/terminfo /etc/debian_version /etc/lsb-release /etc/mtab /etc/netsvc.conf";
+#[rustfmt::skip]
+const ROUTINE: &[&str] = &[
+    "/sys", "/run", "/var/run", "/etc/nsswitch.conf", "/etc/resolv.conf", "/etc/host.conf",
+    "/etc/gai.conf", "/etc/ld.so.cache", "/etc/ld.so.preload", "/etc/locale.alias", "/etc/timezone",
+    "/etc/selinux", "/etc/machine-id", "/etc/inputrc", "/etc/terminfo", "/etc/debian_version",
+    "/etc/lsb-release", "/etc/mtab", "/etc/netsvc.conf",
+];
 /// The same, for names in any directory.
 const ROUTINE_NAMES: [&str; 3] = ["__pycache__", "sitecustomize.py", "telemetry"];
 
@@ -93,7 +97,7 @@ pub(super) fn findings<'a>(seen: &'a Observations, view: &View) -> Vec<Finding<'
             add(&mut all, Lacked::Path(lack), process, Weight::Cause);
         }
     }
-    if all.values().any(|finding| finding.weight >= Weight::Likely) {
+    if seen.failed {
         for process in failed() {
             for lack in ahead::operands(process, view) {
                 add(&mut all, Lacked::Path(lack), process, Weight::Likely);
@@ -221,9 +225,7 @@ fn is_replaced(target: &Target, seen: &Observations, view: &View) -> bool {
 fn is_routine(what: &Lacked) -> bool {
     match what {
         Lacked::Path(Lack { path, found, .. }) => {
-            ROUTINE
-                .split_whitespace()
-                .any(|top| path.starts_with(top) || found.path == Path::new(top))
+            ROUTINE.iter().copied().any(|top| path.starts_with(top) || found.path == Path::new(top))
                 || path.iter().any(|part| ROUTINE_NAMES.iter().any(|name| part == *name))
         }
         Lacked::Call(Target::Call(call, by)) => {

@@ -2,7 +2,7 @@
 //! only what would have worked on the host counts.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::fs::FileTypeExt;
@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::Access;
+use super::{Access, scope, sensitive};
 use crate::binary::{Inspector, Program};
 use crate::host::{Caller, Resolved};
 use crate::plan::{Execute, Kind};
@@ -47,6 +47,8 @@ pub(super) struct View<'a> {
     /// The command's home, if that is not the user's.
     pub home: Option<&'a Path>,
     search_path: Vec<PathBuf>,
+    pub secrets: HashSet<PathBuf>,
+    pub broad: HashSet<PathBuf>,
     /// For each directory that was searched, whether it has nothing private in it.
     pub searched: RefCell<HashMap<PathBuf, bool>>,
 }
@@ -58,7 +60,8 @@ impl<'a> View<'a> {
         };
         let home = variable("HOME").map(Path::new).filter(|home| *home != caller.home);
         let search_path = variable("PATH").into_iter().flat_map(env::split_paths).collect();
-        Self { caller, prepared, home, search_path, searched: RefCell::default() }
+        let (secrets, broad) = (sensitive::secret_places(caller), scope::broad_directories(caller));
+        Self { caller, prepared, home, search_path, secrets, broad, searched: RefCell::default() }
     }
 
     /// The host's path that the command would have used outside.

@@ -1,50 +1,68 @@
 //! How much to grant for a missed path: what it belongs to, so that the next file there does not
 //! take another round, and never a directory that has unrelated things in it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::lack::View;
 use super::sensitive;
+use crate::host::Caller;
 
 /// The ends of the paths where package managers keep what they have fetched.
-const STORES: &str = "pkg/mod .cargo/registry .cargo/git .rustup/toolchains .m2/repository \
-    .gradle/caches .ivy2/cache .nuget/packages .pub-cache .gem/ruby .julia/packages .cabal/store \
-    node_modules site-packages dist-packages perl5 texmf";
+#[rustfmt::skip]
+const STORES: &[&str] = &[
+    "pkg/mod", ".cargo/registry", ".cargo/git", ".rustup/toolchains", ".m2/repository",
+    ".gradle/caches", ".ivy2/cache", ".nuget/packages", ".pub-cache", ".gem/ruby",
+    ".julia/packages", ".cabal/store", "node_modules", "site-packages", "dist-packages", "perl5",
+    "texmf",
+];
 /// Each entry of these is the data or the settings of one application.
-const APPLICATIONS: &str = "/etc /etc/xdg /opt /usr/local /usr/local/etc /var/cache /var/lib \
-    ~/.cache ~/.config ~/.local/share";
+#[rustfmt::skip]
+const APPLICATIONS: &[&str] = &[
+    "/etc", "/etc/xdg", "/opt", "/usr/local", "/usr/local/etc", "/var/cache", "/var/lib",
+    "~/.cache", "~/.config", "~/.local/share",
+];
 /// Other directories that have unrelated things in them. So does every entry of the root.
-const BROAD: &str = "/usr/etc /usr/src /var/log /var/opt /var/spool /var/tmp /var/www /dev/pts /dev/shm \
-    ~/.local ~/.local/state ~/Desktop ~/Documents ~/Downloads";
+#[rustfmt::skip]
+const BROAD: &[&str] = &[
+    "/dev", "/run", "/sys", "/tmp", "/usr", "/var", "/usr/etc", "/usr/src", "/var/log", "/var/opt",
+    "/var/spool", "/var/tmp", "/var/www", "/dev/pts", "/dev/shm", "~/.local", "~/.local/state",
+    "~/Desktop", "~/Documents", "~/Downloads",
+];
 /// Files at the top of a package or a project.
-const MANIFESTS: &str = ".git Cargo.toml go.mod go.work package.json pnpm-workspace.yaml pyproject.toml \
-    pyvenv.cfg pom.xml settings.gradle settings.gradle.kts composer.json";
+#[rustfmt::skip]
+const MANIFESTS: &[&str] = &[
+    ".git", "Cargo.toml", "go.mod", "go.work", "package.json", "pnpm-workspace.yaml",
+    "pyproject.toml", "pyvenv.cfg", "pom.xml", "settings.gradle", "settings.gradle.kts",
+    "composer.json", "CMakeLists.txt",
+];
 /// Code, which goes on to load the files beside it.
-const CODE: &str = "h hh hpp py pyc rb pm js mjs cjs ts php lua tcl mk cmake sty cls so";
+#[rustfmt::skip]
+const CODE: &[&str] = &[
+    "h", "hh", "hpp", "py", "pyc", "rb", "pm", "js", "mjs", "cjs", "ts", "php", "lua", "tcl", "mk",
+    "cmake", "sty", "cls", "so",
+];
 /// This many misses in a directory are taken as a need for all of it.
 const MANY: usize = 8;
 
-fn is_listed(list: &str, path: &Path, view: &View) -> bool {
-    let home = view.caller.real_home();
-    list.split_whitespace().any(|name| home.join(name.trim_start_matches("~/")) == path)
+fn listed<'a>(list: &'a [&str], caller: &'a Caller) -> impl Iterator<Item = PathBuf> + 'a {
+    list.iter().map(|name| caller.real_home().join(name.trim_start_matches("~/")))
+}
+
+pub(super) fn broad_directories(caller: &Caller) -> HashSet<PathBuf> {
+    listed(APPLICATIONS, caller).chain(listed(BROAD, caller)).collect()
 }
 
 /// Whether `directory` has much in it that is unrelated to any one need.
 pub(super) fn is_broad(directory: &Path, view: &View) -> bool {
-    let is_top = directory.iter().count() <= 2 && directory != view.start();
-    is_top
+    let parent = directory.parent().unwrap_or(directory);
+    // A container's project is often directly in the root, as `/app` is.
+    parent == Path::new("/") && directory != view.start()
+        || parent == Path::new("/home")
+        || view.broad.contains(directory)
         || view.caller.is_home_or_above(directory)
-        || directory.parent() == Some(Path::new("/home"))
-        || is_listed(APPLICATIONS, directory, view)
-        || is_listed(BROAD, directory, view)
-        || is_system_top(directory)
-}
-
-fn is_system_top(directory: &Path) -> bool {
-    ["/dev", "/run", "/sys", "/tmp", "/usr", "/var"].iter().any(|top| directory == Path::new(top))
 }
 
 /// Whether `directory` also has the project's neighbours in it.
@@ -53,7 +71,7 @@ pub(super) fn is_above_project(directory: &Path, view: &View) -> bool {
 }
 
 pub(super) fn is_store(directory: &Path) -> bool {
-    STORES.split_whitespace().any(|store| directory.ends_with(store))
+    STORES.iter().copied().any(|store| directory.ends_with(store))
 }
 
 /// The working directory, if it can be granted as a whole.
@@ -74,9 +92,10 @@ pub(super) fn for_reading(path: &Path, view: &View) -> PathBuf {
     if let Some(store) = above.iter().find(|up| is_store(up)) {
         return store.into();
     }
-    let application = above
-        .first()
-        .filter(|top| top.parent().is_some_and(|parent| is_listed(APPLICATIONS, parent, view)));
+    let application = above.first().filter(|top| {
+        top.parent()
+            .is_some_and(|parent| listed(APPLICATIONS, view.caller).any(|known| known == parent))
+    });
     let is_code = is_code(path) || path.is_dir();
     let package = above.iter().rev().find(|up| is_code && has_manifest(up));
     let python_package = above.iter().find(|up| is_code && up.join("__init__.py").exists());
@@ -87,7 +106,7 @@ pub(super) fn for_reading(path: &Path, view: &View) -> PathBuf {
 
 /// The top of the repository or workspace that the command started in, if `path` is its manifest.
 pub(super) fn enclosing_project<'a>(path: &'a Path, view: &View) -> Option<&'a Path> {
-    let is_manifest = |name: &OsStr| MANIFESTS.split_whitespace().any(|known| name == known);
+    let is_manifest = |name: &OsStr| MANIFESTS.iter().copied().any(|known| name == known);
     let manifest = path.ancestors().find(|up| up.file_name().is_some_and(is_manifest))?;
     manifest.parent().filter(|root| is_above_project(root, view) && !is_broad(root, view))
 }
@@ -127,15 +146,15 @@ fn has_nothing_private(directory: &Path, view: &View) -> bool {
 }
 
 fn has_manifest(directory: &Path) -> bool {
-    MANIFESTS.split_whitespace().any(|name| name != ".git" && directory.join(name).exists())
+    MANIFESTS.iter().copied().any(|name| name != ".git" && directory.join(name).exists())
 }
 
 fn is_code(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let extension = name.rsplit_once('.').map(|(_, extension)| extension);
     is_library(path)
-        || CODE.split_whitespace().any(|code| extension == Some(code))
-        || MANIFESTS.split_whitespace().any(|manifest| name == manifest)
+        || CODE.iter().copied().any(|code| extension == Some(code))
+        || MANIFESTS.iter().copied().any(|manifest| name == manifest)
 }
 
 pub(super) fn is_library(path: &Path) -> bool {

@@ -1,11 +1,13 @@
 //! What is never put in a line that users paste: secrets, and writes to what the host runs or obeys.
 //! The command chooses what it misses, so a hostile one could otherwise ask for these.
 
+use std::collections::HashSet;
 use std::env;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::lack::View;
 use crate::host::Caller;
 
 const SECRETS: &str = "~/.azure ~/.kube ~/.docker ~/.password-store ~/.terraform.d ~/.m2/settings.xml \
@@ -15,10 +17,14 @@ const SECRETS: &str = "~/.azure ~/.kube ~/.docker ~/.password-store ~/.terraform
     ~/.config/pip ~/.pip ~/.cache/huggingface/token /etc/shadow /etc/gshadow /etc/ssh /etc/ssl/private \
     /etc/pki/tls/private /etc/letsencrypt /run/secrets /run/credentials /run/user";
 /// Files and directories that hold secrets wherever they are.
-const SECRET_NAMES: &str = ".ssh .gnupg .aws .netrc _netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials \
-    .vault-token .env .envrc .secrets .credentials.json credentials credentials.json credentials.toml \
-    auth.json token token.json secrets.json secrets.yaml secrets.yml secrets.toml terraform.tfstate \
-    id_rsa id_dsa id_ecdsa id_ed25519";
+#[rustfmt::skip]
+const SECRET_NAMES: &[&str] = &[
+    ".ssh", ".gnupg", ".aws", ".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf",
+    ".git-credentials", ".vault-token", ".env", ".envrc", ".secrets", ".credentials.json",
+    "credentials", "credentials.json", "credentials.toml", "auth.json", "token", "token.json",
+    "secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml", "terraform.tfstate", "id_rsa",
+    "id_dsa", "id_ecdsa", "id_ed25519",
+];
 const SECRET_ENDINGS: [&str; 7] =
     [".key", ".p12", ".pfx", ".kdbx", ".keytab", "key.pem", "_history"];
 /// Source trees have directories of these names.
@@ -36,24 +42,29 @@ fn listed(list: &'static str, caller: &Caller) -> impl Iterator<Item = PathBuf> 
     list.split_whitespace().map(|name| caller.real_home().join(name.trim_start_matches("~/")))
 }
 
+/// The usual places of secrets, with where they lead: a dotfile manager leaves links there.
+pub(super) fn secret_places(caller: &Caller) -> HashSet<PathBuf> {
+    let at_home = SECRET_NAMES.iter().map(|name| caller.real_home().join(name));
+    let mut places = HashSet::new();
+    for place in listed(SECRETS, caller).chain(at_home) {
+        places.extend(caller.existing(&place).map(|found| found.path));
+        places.insert(place);
+    }
+    places
+}
+
 /// Whether `path` is one of the usual secrets or in one, or a setting that not all can read.
-pub(super) fn is_secret(path: &Path, caller: &Caller) -> bool {
-    // A dotfile manager leaves a link at the usual place.
-    let is_in = |place: PathBuf| {
-        path.starts_with(&place)
-            || caller.existing(&place).is_some_and(|found| path.starts_with(found.path))
+pub(super) fn is_secret(path: &Path, view: &View) -> bool {
+    let is_closed = |path: &Path| {
+        path.starts_with("/etc") && path.metadata().is_ok_and(|file| file.mode() & 0o004 == 0)
     };
-    let linked = [".ssh", ".gnupg", ".aws", ".netrc"].map(|name| caller.real_home().join(name));
-    let is_closed = |path: &Path| path.metadata().is_ok_and(|file| file.mode() & 0o004 == 0);
-    path.starts_with("/etc") && path.ancestors().any(is_closed)
-        || path.ancestors().any(has_secret_name)
-        || listed(SECRETS, caller).chain(linked).any(is_in)
+    path.ancestors().any(|up| view.secrets.contains(up) || has_secret_name(up) || is_closed(up))
 }
 
 fn has_secret_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_sample = ["example", "sample", "template", "dist"].iter().any(|end| name.ends_with(end));
-    if SECRET_NAMES.split_whitespace().any(|known| known == name) {
+    if SECRET_NAMES.contains(&&*name) {
         return !(ONLY_AS_FILES.contains(&&*name) && path.is_dir());
     }
     let is_like_one = name.starts_with(".env.") && !is_sample

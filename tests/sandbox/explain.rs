@@ -112,6 +112,15 @@ fn many_misses_become_their_directory_and_never_home() {
 }
 
 #[test]
+fn thousands_of_misses_are_one_flag_and_one_row() {
+    let w = World::new();
+    w.host("mkdir ~/set && cd ~/set && touch {1..3000} && realpath * > ../../project/list").ok();
+    let ran = w.sh("--read . --explain-denials", "xargs -a list cat 2> /dev/null");
+    assert_eq!(suggestion(&ran), Some(&*format!("--read {}", w.name("~/set"))));
+    assert!(ran.err.contains("and 2999 more") && ran.err.lines().count() < 12, "{ran:?}");
+}
+
+#[test]
 fn a_program_comes_with_its_interpreter_and_libraries() {
     let w = World::new();
     let library = |name: &str, flags: &str, source| {
