@@ -22,6 +22,8 @@ pub(super) struct Process {
     pub misses: BTreeMap<Target, Miss>,
     /// The misses since it last opened a file.
     recent: BTreeSet<Target>,
+    /// Those of them that came after its last write to stderr.
+    unreported: Vec<Target>,
     /// The end of what it wrote to stdout and stderr after its first miss.
     pub output: Vec<u8>,
     /// It exited with a status other than 0, or was killed.
@@ -71,32 +73,38 @@ impl Process {
 
     pub fn miss(&mut self, target: Target, is_use: bool) {
         self.misses.entry(target.clone()).or_default().is_use |= is_use;
-        self.recent.insert(target);
+        if self.recent.insert(target.clone()) {
+            self.unreported.push(target);
+        }
     }
 
     /// Opening a file shows that it went on, unless that is to translate an error message.
     pub fn opened(&mut self, path: &Path) {
         let is_locale = |part: &OsStr| part == "gconv" || part.as_bytes().starts_with(b"locale");
         if !path.iter().any(is_locale) {
-            self.recent.clear();
+            self.went_on();
         }
     }
 
-    /// After waiting for a child, it fails because of that child and not of an earlier miss.
-    pub fn waited(&mut self) {
+    /// A later failure is not blamed on what it has missed so far.
+    pub fn went_on(&mut self) {
         self.recent.clear();
+        self.unreported.clear();
     }
 
     pub fn printed(&mut self, bytes: &[u8], is_stderr: bool) {
         self.output.extend(bytes);
         self.output.drain(..self.output.len().saturating_sub(MAX_OUTPUT));
-        for target in self.recent.iter().filter(|_| is_stderr) {
-            self.misses.entry(target.clone()).or_default().before_message = true;
+        if is_stderr {
+            for target in self.unreported.drain(..) {
+                self.misses.entry(target).or_default().before_message = true;
+            }
         }
     }
 
     pub fn ended(&mut self, failed: bool) {
         self.failed = failed;
+        self.unreported = Vec::new();
         for target in mem::take(&mut self.recent).into_iter().filter(|_| failed) {
             self.misses.entry(target).or_default().before_failure = true;
         }

@@ -275,7 +275,8 @@ impl Session {
                     self.seen.written.insert(path);
                 }
             }
-            "wait4" | "waitid" => process.into_iter().for_each(Process::waited),
+            // If it fails now, that is because of its child.
+            "wait4" | "waitid" => process.into_iter().for_each(Process::went_on),
             "mkdir" | "mkdirat" if self.seen.made_directories.len() < MAX_PATHS => {
                 self.seen.made_directories.extend(paths_of(pid, name, args).map(|(path, _)| path));
             }
