@@ -263,9 +263,14 @@ impl Run {
             self.notes.extend(self.capture.is_none().then(|| leftovers.describe()));
             report.add_leftovers(leftovers);
         }
+        let mut explanation = Vec::new();
         if let Some(seen) = tracer.map(Tracer::finish) {
             let found = observe::explain(&seen, &policy, &prepared);
-            self.notes.extend(denials::lines(&found, seen.incomplete));
+            explanation = denials::lines(&found, seen.incomplete);
+            let flags = denials::flags(&found).into_iter();
+            let words =
+                flags.flat_map(|flag| [flag.name().into(), flag.value().to_string_lossy().into()]);
+            report.suggested_flags = words.collect();
             (report.denials_observed, report.denials) =
                 (true, found.iter().map(denials::for_report).collect());
         }
@@ -288,8 +293,10 @@ impl Run {
                     .iter()
                     .map(|limit| format!("the command reached its limit {limit}")),
             );
-            self.notes.extend(self.hint(&prepared, report.exit_code));
+            let hint = self.hint(&prepared, report.exit_code);
+            self.notes.extend(hint.filter(|_| !self.args.explain_denials));
         }
+        self.notes.extend(explanation);
         Ok(report)
     }
 

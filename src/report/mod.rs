@@ -42,6 +42,8 @@ pub struct Report {
     /// Whether `denials` has paths and system calls. It always has those of the network.
     pub denials_observed: bool,
     pub denials: Vec<Denial>,
+    /// With --explain-denials, the arguments to add to `exec` so that the command has what it needed.
+    pub suggested_flags: Vec<String>,
     /// Files that the command made for git on the host to obey, under their new names.
     pub blocked: Vec<String>,
     /// Files that the command left in its private home, caches aside. Null if there were none.
@@ -111,6 +113,7 @@ impl Report {
             usage: Usage::default(),
             denials_observed: false,
             denials: Vec::new(),
+            suggested_flags: Vec::new(),
             blocked: Vec::new(),
             leftovers: None,
             limits_reached: Vec::new(),
@@ -157,6 +160,9 @@ impl Report {
         let (outcome, exit_code) = match run.ending {
             Ending::Finished(status) => {
                 signal = status.signal();
+                if signal == Some(libc::SIGSYS) {
+                    error = Some("the command was killed by SIGSYS, as it is for any 32-bit system call; no grant can allow those, so use a 64-bit build".into());
+                }
                 signal.map_or(("exited", status.code().unwrap_or(0) as u8), |signal| {
                     ("signaled", 128 + signal as u8)
                 })

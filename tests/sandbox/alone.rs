@@ -274,7 +274,7 @@ fn limits_denies_and_explanations_work_as_with_namespaces() {
         alone.run("", &["cat", setting]).ok();
         alone
             .sh("--read . --explain-denials", "cat ../outside/secret")
-            .says(1, &[&format!("--read {}", w.name(""))]);
+            .says(1, &[&format!("--read {}", w.name("../outside/secret"))]);
     });
 }
 

@@ -66,7 +66,9 @@ fn a_denied_directory_and_a_git_directory_without_its_work_tree_count() {
     w.sh("--read conf --deny a/keys", "true").ok();
     let why = w.cli(&format!("policy why {} read a/keys", policy_file(&w, "a/keys"))).run();
     assert!(
-        why.out.contains("a run is refused here") && why.out.contains("git has a copy"),
+        why.code == 2
+            && why.err.contains("a run is refused here")
+            && why.err.contains("git has a copy"),
         "{why:?}"
     );
 }
