@@ -6,6 +6,11 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use safe_cli_runner::host::Caller;
+use safe_cli_runner::plan::Kind;
+use safe_cli_runner::policy::{Composer, Origin};
+use safe_cli_runner::resolve::{Request, prepare};
+
 use crate::common::{
     BUBBLEWRAP, Bench, Section, TRUE, figure, medians, run, status_kib, target, times,
 };
@@ -20,7 +25,26 @@ pub const SECTIONS: &[Section] = &[
     ("pin", pin),
 ];
 
+/// bubblewrap's command line with a bind mount for each of `default`'s, and how many those are.
+fn bubblewrap_with_our_mounts() -> (String, usize) {
+    let caller = Caller::current();
+    let mut composer = Composer::new(&caller);
+    composer.add("default".as_ref(), &Origin::Flag("--policy")).unwrap();
+    let request = Request { command: vec![TRUE.into()], ..Request::default() };
+    let plan = prepare(&caller, &composer.finish(), request).unwrap().plan;
+    let read_only = plan.nodes.iter().filter_map(|node| match node.kind {
+        Kind::Host(host) if !host.devices => {
+            Some(format!("--ro-bind {0} {0}", node.path.display()))
+        }
+        _ => None,
+    });
+    let binds: Vec<_> = read_only.collect();
+    (BUBBLEWRAP.replace("--ro-bind /usr /usr", &binds.join(" ")), binds.len())
+}
+
 fn launch(bench: &Bench) {
+    let (same_mounts, count) = bubblewrap_with_our_mounts();
+    figure("bind mounts of default on this host", count as f64);
     // Nothing is dialled: `true` makes no request.
     let mut with_egress =
         bench.exec(&format!("--allow-host example.test --broker anthropic -- {TRUE}"));
@@ -28,14 +52,16 @@ fn launch(bench: &Bench) {
     let commands = [
         bench.command(TRUE),
         bench.command(&format!("{BUBBLEWRAP} {TRUE}")),
+        bench.command(&format!("{same_mounts} {TRUE}")),
         bench.exec(&format!("-- {TRUE}")),
         bench.exec(&format!("--policy strict -- {TRUE}")),
         with_egress,
     ];
-    let [bare, bubblewrap, ours, strict, egress] = medians(1000, commands, run);
+    let [bare, bubblewrap, same, ours, strict, egress] = medians(1000, commands, run);
     times(&[
         ("bare", bare),
         ("bubblewrap", bubblewrap),
+        ("bubblewrap with the same mounts", same),
         ("safe-cli", ours),
         ("strict", strict),
         ("with proxy and broker", egress),
@@ -43,6 +69,7 @@ fn launch(bench: &Bench) {
     figure("safe-cli / bubblewrap", ours / bubblewrap);
     target("with proxy and broker / bubblewrap", egress / bubblewrap, 1.0);
     target("time added to bare, safe-cli / bubblewrap", (ours - bare) / (bubblewrap - bare), 0.5);
+    target("the same, with the same mounts", (ours - bare) / (same - bare), 0.5);
 }
 
 fn rate(bench: &Bench) {

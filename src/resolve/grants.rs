@@ -51,8 +51,10 @@ pub(super) fn add(
             tree.mount(found, |host| host.write = write);
         }
     }
-    for (_, found) in &reads {
-        tree.hold_route(caller, found);
+    if tree.has_writable_directory() {
+        for (_, found) in &reads {
+            tree.hold_route(caller, found);
+        }
     }
     for (rule, found) in resolve_all(caller, policy, &policy.connect)? {
         if admit(rule, &found, false)? {
