@@ -3,6 +3,7 @@
 mod account;
 mod destination;
 mod seen;
+pub mod sensitive;
 pub mod tree;
 mod walk;
 

@@ -9,44 +9,37 @@ use std::path::{Path, PathBuf};
 
 use super::lack::View;
 use crate::host::Caller;
+use crate::host::sensitive::{
+    self, CREDENTIAL_DIRECTORIES, CREDENTIAL_FILES, KEYS, OBEYED_PLACES, PROGRAM_PLACES,
+    SECRET_PLACES, is_in,
+};
 
-const SECRETS: &str = "~/.azure ~/.kube ~/.docker ~/.password-store ~/.terraform.d ~/.m2/settings.xml \
-    ~/.gradle/gradle.properties ~/.config/gh ~/.config/gcloud ~/.config/rclone ~/.config/mise ~/.config/sops \
-    ~/.config/google-chrome ~/.config/chromium ~/.config/safe-cli ~/.mozilla ~/.thunderbird ~/.pki \
-    ~/.local/share/keyrings ~/.claude ~/.claude.json ~/.codex ~/.gemini ~/.gitconfig ~/.config/git/config \
-    ~/.config/pip ~/.pip ~/.cache/huggingface/token /etc/shadow /etc/gshadow /etc/ssh /etc/ssl/private \
-    /etc/pki/tls/private /etc/letsencrypt /run/secrets /run/credentials /run/user";
-/// Files and directories that hold secrets wherever they are.
+/// These are not always secret. Leaving one out of a suggestion costs little, so they count here.
 #[rustfmt::skip]
-const SECRET_NAMES: &[&str] = &[
-    ".ssh", ".gnupg", ".aws", ".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf",
-    ".git-credentials", ".vault-token", ".env", ".envrc", ".secrets", ".credentials.json",
-    "credentials", "credentials.json", "credentials.toml", "auth.json", "token", "token.json",
-    "secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml", "terraform.tfstate", "id_rsa",
-    "id_dsa", "id_ecdsa", "id_ed25519",
+const DOUBTFUL_PLACES: &[&str] = &[
+    "~/.docker", "~/.terraform.d", "~/.config/mise", "~/.config/safe-cli", "~/.claude",
+    "~/.claude.json", "~/.codex", "~/.gemini", "~/.gitconfig", "~/.config/git/config",
+    "~/.config/pip", "~/.pip", "/run/user",
 ];
-const SECRET_ENDINGS: [&str; 7] =
-    [".key", ".p12", ".pfx", ".kdbx", ".keytab", "key.pem", "_history"];
+const DOUBTFUL_NAMES: &[&str] = &["auth.json", "token", "token.json", "*_history"];
 /// Source trees have directories of these names.
-const ONLY_AS_FILES: [&str; 4] = [".env", "credentials", "token", ".envrc"];
-const OBEYED: &str = "~/.bashrc ~/.bash_profile ~/.bash_login ~/.bash_logout ~/.bash_aliases ~/.profile \
-    ~/.zshrc ~/.zshenv ~/.zprofile ~/.xinitrc ~/.xprofile ~/.vimrc ~/.vim ~/.emacs.d ~/.tmux.conf \
-    ~/.config/git ~/.config/fish ~/.config/nvim ~/.config/autostart ~/.config/systemd ~/.config/environment.d \
-    ~/.local/share/systemd ~/.local/lib ~/.local/bin ~/bin ~/.cargo/bin ~/.cargo/config.toml ~/.cargo/env \
-    ~/.rustup ~/.nvm ~/.pyenv ~/.oh-my-zsh /boot /dev /etc /run /sys /usr/bin /usr/sbin /usr/lib /usr/lib64 \
-    /usr/libexec /usr/share /usr/include /usr/local/bin /usr/local/sbin /usr/local/lib /var/spool /var/lib/dpkg";
+const ONLY_AS_FILES: &[&str] = &[".env", ".envrc", "credentials", "kubeconfig", "token"];
+/// Devices, sockets and queues, through which a write reaches the kernel or a service.
+const SERVICE_PLACES: &[&str] = &["/dev", "/run", "/var/spool"];
 /// A search of a directory ends after this many entries, which it takes level by level.
 const MAX_ENTRIES: usize = 20_000;
 
-fn listed(list: &'static str, caller: &Caller) -> impl Iterator<Item = PathBuf> {
-    list.split_whitespace().map(|name| caller.real_home().join(name.trim_start_matches("~/")))
+fn listed(lists: &[&[&str]], caller: &Caller) -> impl Iterator<Item = PathBuf> {
+    lists.iter().flat_map(|list| sensitive::places(list, caller.real_home()))
 }
 
 /// The usual places of secrets, with where they lead: a dotfile manager leaves links there.
 pub(super) fn secret_places(caller: &Caller) -> HashSet<PathBuf> {
-    let at_home = SECRET_NAMES.iter().map(|name| caller.real_home().join(name));
+    let names = [CREDENTIAL_DIRECTORIES, CREDENTIAL_FILES, KEYS, DOUBTFUL_NAMES].concat();
+    let whole_names = names.into_iter().filter(|name| !name.contains('*'));
+    let at_home = whole_names.map(|name| caller.real_home().join(name));
     let mut places = HashSet::new();
-    for place in listed(SECRETS, caller).chain(at_home) {
+    for place in listed(&[SECRET_PLACES, DOUBTFUL_PLACES], caller).chain(at_home) {
         places.extend(caller.existing(&place).map(|found| found.path));
         places.insert(place);
     }
@@ -62,14 +55,17 @@ pub(super) fn is_secret(path: &Path, view: &View) -> bool {
 }
 
 fn has_secret_name(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_sample = ["example", "sample", "template", "dist"].iter().any(|end| name.ends_with(end));
-    if SECRET_NAMES.contains(&&*name) {
-        return !(ONLY_AS_FILES.contains(&&*name) && path.is_dir());
+    let name = path.file_name().unwrap_or_default();
+    if is_in(CREDENTIAL_DIRECTORIES, name) {
+        return true;
     }
-    let is_like_one = name.starts_with(".env.") && !is_sample
-        || SECRET_ENDINGS.iter().any(|end| name.ends_with(end));
-    is_like_one && !path.is_dir()
+    match sensitive::secret_file(name).or_else(|| sensitive::find(DOUBTFUL_NAMES, name)) {
+        None => false,
+        // Most of the PEM files that a command misses are certificates.
+        Some("*.pem") if !is_in(&["*key.pem"], name) => false,
+        Some(entry) if entry.contains('*') || ONLY_AS_FILES.contains(&entry) => !path.is_dir(),
+        Some(_) => true,
+    }
 }
 
 /// Whether a write to `path` could change what the host runs outside the sandbox.
@@ -79,7 +75,7 @@ pub(super) fn is_obeyed(path: &Path, caller: &Caller) -> bool {
     // A project's own environment is on PATH while it is active.
     let programs = programs
         .filter(|directory| caller.cwd.as_ref().is_none_or(|cwd| !directory.starts_with(cwd)));
-    listed(OBEYED, caller)
+    listed(&[OBEYED_PLACES, PROGRAM_PLACES, SERVICE_PLACES], caller)
         .chain(programs)
         .any(|place| path.starts_with(&place) || place.starts_with(path))
 }
@@ -93,8 +89,8 @@ pub(super) struct Contents {
 }
 
 pub(super) fn search(directory: &Path, caller: &Caller) -> Contents {
-    let known =
-        listed(SECRETS, caller).filter(|place| place.starts_with(directory) && place.exists());
+    let known = listed(&[SECRET_PLACES, DOUBTFUL_PLACES], caller)
+        .filter(|place| place.starts_with(directory) && place.exists());
     let mut contents = Contents { secrets: known.collect(), ..Contents::default() };
     let (mut directories, mut next, mut count) = (vec![directory.to_owned()], 0, 0);
     while let Some(directory) = directories.get(next).cloned().filter(|_| count < MAX_ENTRIES) {

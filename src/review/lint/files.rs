@@ -9,26 +9,18 @@ use super::secret_files::pattern_for;
 use super::{
     CREDENTIALS, Check, DEVICE, GIT, HIDING, HOME, KEPT_HOME, Linter, PATH, SOCKET, START_UP,
 };
+use crate::host::sensitive::{self, OBEYED_PLACES, PROGRAM_PLACES, SECRET_PLACES};
 use crate::plan::Kind;
 use crate::review::survey::Key;
 
-const SECRETS: &str = "~/.ssh ~/.gnupg ~/.aws ~/.azure ~/.kube ~/.docker/config.json ~/.netrc ~/.npmrc ~/.pypirc \
-    ~/.git-credentials ~/.pgpass ~/.password-store ~/.vault-token ~/.terraform.d/credentials.tfrc.json \
-    ~/.cargo/credentials.toml ~/.cargo/credentials ~/.m2/settings.xml ~/.config/gh ~/.config/gcloud ~/.config/git/credentials \
-    ~/.config/rclone ~/.config/google-chrome ~/.config/chromium ~/.mozilla ~/.local/share/keyrings \
-    ~/.claude/.credentials.json ~/.codex/auth.json ~/.gemini/oauth_creds.json ~/.local/share/opencode/auth.json \
-    ~/.cache/huggingface/token ~/.bash_history ~/.zsh_history /etc/shadow /etc/ssh /etc/ssl/private /run/secrets";
-/// What those directories hold that is no secret.
+/// What the directories of `SECRET_PLACES` hold that is no secret.
 const PUBLIC: [&str; 5] = ["known_hosts", "config", "ssh_config", "ssh_known_hosts", ".pub"];
-const OBEYED: &str = "~/.bashrc ~/.bash_profile ~/.bash_login ~/.bash_logout ~/.bash_aliases ~/.profile ~/.zshrc ~/.zshenv \
-    ~/.zprofile ~/.xinitrc ~/.xprofile ~/.vimrc ~/.vim ~/.emacs.d ~/.tmux.conf ~/.ssh ~/.gitconfig ~/.config/git ~/.config/fish \
-    ~/.config/nvim ~/.config/autostart ~/.config/systemd ~/.config/environment.d ~/.local/share/systemd \
-    ~/.cargo/config.toml ~/.cargo/env ~/.rustup ~/.nvm ~/.pyenv ~/.oh-my-zsh ~/.local/lib ~/.claude/settings.json \
-    ~/.codex/config.toml /boot /etc /sys /usr/lib /usr/local/lib /var/spool/cron";
-const PROGRAMS: &str =
-    "~/bin ~/.local/bin ~/.cargo/bin /usr/bin /usr/sbin /usr/local/bin /usr/local/sbin";
-const SERVICES: &str = "/run/docker.sock /run/podman /run/containerd /run/crio /run/dbus /run/systemd /run/libvirt \
-    /run/snapd.socket /run/user /tmp/.X11-unix /var/lib/lxd /var/lib/incus ~/.docker/run";
+#[rustfmt::skip]
+const SERVICES: &[&str] = &[
+    "/run/docker.sock", "/run/podman", "/run/containerd", "/run/crio", "/run/dbus", "/run/systemd",
+    "/run/libvirt", "/run/snapd.socket", "/run/user", "/tmp/.X11-unix", "/var/lib/lxd",
+    "/var/lib/incus", "~/.docker/run",
+];
 /// Nobody expects a file in these to last.
 const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 const HARMLESS_DEVICES: [&str; 8] =
@@ -36,8 +28,7 @@ const HARMLESS_DEVICES: [&str; 8] =
 
 /// Whether `path` is one of the usual secrets, or in one.
 pub(in crate::review) fn is_usual_secret(home: &Path, path: &Path) -> bool {
-    let mut places =
-        SECRETS.split_whitespace().map(|name| home.join(name.strip_prefix("~/").unwrap_or(name)));
+    let mut places = sensitive::places(SECRET_PLACES, home);
     pattern_for(path).is_some() || places.any(|place| path.starts_with(place))
 }
 
@@ -60,10 +51,8 @@ impl Linter<'_> {
             .chain([&*survey.caller.home, Path::new("/root"), Path::new("/home/anyone")])
             .collect();
         let homes = &homes;
-        let listed = |list: &'static str| {
-            list.split_whitespace().flat_map(move |name| {
-                homes.iter().map(move |home| home.join(name.strip_prefix("~/").unwrap_or(name)))
-            })
+        let listed = |list: &'static [&str]| {
+            homes.iter().flat_map(move |home| sensitive::places(list, home))
         };
         let mut reaches = [&*survey.caller.home]
             .into_iter()
@@ -82,20 +71,20 @@ impl Linter<'_> {
         };
         self.exposed(
             &CREDENTIALS,
-            listed(SECRETS),
+            listed(SECRET_PLACES),
             Key::Read,
             "holds credentials, and can be read",
             is_secret,
         );
         self.exposed(
             &START_UP,
-            listed(OBEYED),
+            listed(OBEYED_PLACES),
             Key::Write,
             "is obeyed outside the sandbox, and can be written",
             |_| true,
         );
         let search_path = survey.caller.search_path();
-        let programs = listed(PROGRAMS)
+        let programs = listed(PROGRAM_PLACES)
             .chain(std::env::split_paths(&search_path).filter(|path| path.is_absolute()));
         self.exposed(
             &PATH,

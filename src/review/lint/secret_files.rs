@@ -4,30 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::{Linter, SECRET_FILE};
-use crate::host::tree;
+use crate::host::{sensitive, tree};
 use crate::review::files::Whose;
 use crate::review::survey::{Key, path_rules};
 
 /// They hold other people's files, test keys among them.
 const SKIPPED: [&str; 4] = [".git", "node_modules", "site-packages", "target"];
-const TEMPLATES: [&str; 5] = ["example", "sample", "template", "dist", "defaults"];
-const CERTIFICATES: [&str; 7] = ["bundle", "ca", "cacert", "cert", "fullchain", "pub", "public"];
+/// A finding can fail a build, so words in a name that speak against a secret are believed.
+const PUBLIC: [&str; 2] = ["pub", "public"];
+const CERTIFICATES: [&str; 5] = ["bundle", "ca", "cacert", "cert", "fullchain"];
 
 /// The deny pattern for the secrets of the kind that `path` is named like.
 pub(super) fn pattern_for(path: &Path) -> Option<String> {
-    let name = path.file_name()?.to_str()?;
-    let has_word = |words: &[&str]| name.split(['.', '-', '_']).any(|word| words.contains(&word));
-    match name.rsplit_once('.') {
-        _ if has_word(&TEMPLATES) => None,
-        _ if name.starts_with(".env.") => Some("**/.env.*".into()),
-        _ if [".env", "id_rsa", "id_ecdsa", "id_ed25519"].contains(&name) => {
-            Some(format!("**/{name}"))
-        }
-        Some((_, ending @ ("pem" | "key" | "p12" | "pfx"))) if !has_word(&CERTIFICATES) => {
-            Some(format!("*.{ending}"))
-        }
-        _ => None,
+    let name = path.file_name()?;
+    let entry = sensitive::secret_file(name)?;
+    let words: Vec<_> = name.to_str()?.split(['.', '-', '_']).collect();
+    let has_word = |list: &[&str]| words.iter().any(|word| list.contains(word));
+    let is_template =
+        sensitive::TEMPLATES.iter().any(|it| has_word(&[it.trim_matches(['*', '.'])]));
+    let is_key = sensitive::KEYS.contains(&entry);
+    let is_certificate = has_word(&CERTIFICATES) && !has_word(&["key"]);
+    if is_template || has_word(&["defaults"]) || is_key && (has_word(&PUBLIC) || is_certificate) {
+        return None;
     }
+    Some(if entry.starts_with('*') { entry.into() } else { format!("**/{entry}") })
 }
 
 /// The files and links beneath `root` that are named like secrets.
@@ -89,6 +89,27 @@ impl Linter<'_> {
             };
             let message = format!("{}{others} can be read; {mend}", first.display());
             self.add(&SECRET_FILE, message, survey.source(&survey.reach(first), Key::Read));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_gets_a_pattern_and_a_certificate_or_template_gets_none() {
+        for (name, pattern) in [
+            (".env.public", Some("**/.env.*")),
+            (".netrc", Some("**/.netrc")),
+            ("ca.key", Some("*.key")),
+            ("ca-key.pem", Some("*.pem")),
+            ("ca.pem", None),
+            ("public.key", None),
+            ("tls-sample.key", None),
+            (".env.defaults", None),
+        ] {
+            assert_eq!(pattern_for(name.as_ref()).as_deref(), pattern, "{name}");
         }
     }
 }
