@@ -21,14 +21,13 @@ use super::process::{Process, Target};
 use super::{Access, Observations};
 use crate::policy::syscalls::groups::{NEW_PROCESS, NEW_THREAD, UNIX_SOCKET};
 use crate::policy::syscalls::{Table, Verdict};
+use crate::resolve::REFUSALS;
 use crate::sys::{self, CallStop, Trace};
 
 const MAX_PATHS: usize = 100_000;
 const MAX_MISSES: usize = 500_000;
 const MAX_PROCESSES: usize = 10_000;
 const NO_SOCKET: Target = Target::Call("socket", Some(UNIX_SOCKET));
-/// The directory of the scripts that stand on `PATH` for programs that are not granted.
-const NOT_GRANTED: &str = "not-granted";
 const PAGE: usize = 4096;
 const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD
     | libc::PTRACE_O_TRACEEXEC
@@ -139,8 +138,9 @@ impl Session {
         let process = Process::of(pid);
         let script = process.argv.get(1).map(PathBuf::from);
         self.running.insert(pid, process);
-        let is_refusal =
-            |script: &PathBuf| script.parent().is_some_and(|up| up.ends_with(NOT_GRANTED));
+        let is_refusal = |script: &PathBuf| {
+            script.parent().and_then(Path::file_name) == Path::new(REFUSALS).file_name()
+        };
         if let Some(script) = script.filter(is_refusal) {
             self.miss(pid, Target::Path(script, Access::Execute), true);
         }

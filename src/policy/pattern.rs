@@ -48,6 +48,36 @@ impl DenyPattern {
         }
         Ok(Some(Self { text: text.into(), base, glob: glob.into(), is_exception }))
     }
+
+    /// `base`, free of links.
+    pub fn real_base(&self, caller: &Caller) -> Option<PathBuf> {
+        let base = self.base.as_ref()?;
+        Some(caller.resolve(base).map_or(base.clone(), |found| found.path))
+    }
+
+    /// The pattern as a line of a `.gitignore` in the root directory, without an exception's `!`.
+    pub fn line(&self, caller: &Caller) -> Result<String, String> {
+        let Some(base) = self.real_base(caller) else {
+            return Ok(format!("**/{}", self.glob.trim_start_matches("**/")));
+        };
+        let Some(text) = base.to_str() else {
+            return Err(format!("{} is not UTF-8, so no pattern can start there", base.display()));
+        };
+        Ok(format!("{}/{}", Self::escape(text.trim_end_matches('/')), self.glob))
+    }
+
+    /// A glob that matches `name` and nothing else.
+    pub fn escape(name: &str) -> String {
+        let mut glob = String::new();
+        for letter in name.chars() {
+            glob.extend("*?[]{}\\".contains(letter).then_some('\\'));
+            glob.push(letter);
+        }
+        match glob.strip_suffix(' ') {
+            Some(start) => format!("{start}\\ "),
+            None => glob,
+        }
+    }
 }
 
 impl Policy {

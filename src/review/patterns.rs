@@ -21,14 +21,7 @@ pub struct Patterns<'a>(pub Vec<Pattern<'a>>);
 
 impl<'a> Pattern<'a> {
     fn new(caller: &Caller, rule: &'a Rule<DenyPattern>) -> Self {
-        let DenyPattern { base, glob, .. } = &rule.value;
-        let line = match base {
-            None => format!("**/{}", glob.trim_start_matches("**/")),
-            Some(base) => {
-                let base = caller.resolve(base).map_or(base.clone(), |found| found.path);
-                format!("{}/{glob}", escape(base.to_string_lossy().trim_end_matches('/')))
-            }
-        };
+        let line = rule.value.line(caller).expect("the planner has accepted the pattern");
         let mut builder = GitignoreBuilder::new("/");
         let built = builder.add_line(None, &line).and_then(|builder| builder.build());
         Self { rule, line, matcher: built.expect("the planner has accepted the pattern") }
@@ -125,25 +118,12 @@ fn name_covers(wide: &str, narrow: &str) -> bool {
     between.and_then(|between| middle.split('*').try_fold(between, after)).is_some()
 }
 
-/// A glob that matches `name` and nothing else.
-pub fn escape(name: &str) -> String {
-    let mut glob = String::new();
-    for letter in name.chars() {
-        glob.extend("*?[]{}\\".contains(letter).then_some('\\'));
-        glob.push(letter);
-    }
-    match glob.strip_suffix(' ') {
-        Some(start) => format!("{start}\\ "),
-        None => glob,
-    }
-}
-
 /// A deny of `path`, which is spelled as in a policy. A deny is a pattern from its first name with
 /// a wildcard in it, so the rest is escaped.
 pub fn spell_path(path: &str) -> String {
     let Some(wildcard) = path.find(WILDCARDS) else { return path.into() };
     let (base, rest) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-    format!("{base}{}", escape(rest))
+    format!("{base}{}", DenyPattern::escape(rest))
 }
 
 /// The pattern as any policy file can have it, wherever that file is.

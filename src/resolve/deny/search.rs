@@ -25,11 +25,9 @@ pub(super) fn matches<'a>(
     let mut roots = BTreeSet::new();
     let mut lines = Vec::new();
     for rule in patterns {
-        let DenyPattern { base, glob, is_exception, .. } = &rule.value;
-        let base =
-            base.as_ref().map(|base| caller.resolve(base).map_or(base.clone(), |found| found.path));
-        match &base {
-            _ if *is_exception => {}
+        let is_exception = rule.value.is_exception;
+        match &rule.value.real_base(caller) {
+            _ if is_exception => {}
             None => roots.extend(users.iter().cloned()),
             Some(base) if tree.host(base).is_some() => _ = roots.insert(base.clone()),
             Some(base) => {
@@ -37,7 +35,8 @@ pub(super) fn matches<'a>(
                 roots.extend(granted.map(|(path, _)| path.to_owned()));
             }
         }
-        lines.push(line(rule, base.as_deref(), glob)?);
+        let line = rule.value.line(caller).map_err(|problem| rule.origin.error(problem))?;
+        lines.push(if is_exception { format!("!{line}") } else { line });
     }
     let all = Matcher::new(patterns, &lines, |_| true)?;
     let anchored =
@@ -146,26 +145,6 @@ fn walk(
         path,
         cause: host::describe(&error),
     })
-}
-
-/// The pattern as a line of a `.gitignore` in the root directory.
-fn line(rule: &Rule<DenyPattern>, base: Option<&Path>, glob: &str) -> Result<String, Error> {
-    let mut line = String::from(if rule.value.is_exception { "!" } else { "" });
-    match base {
-        None if glob.starts_with("**/") => {}
-        None => line.push_str("**/"),
-        Some(base) => {
-            let problem =
-                || format!("{} is not UTF-8, so no pattern can start there", base.display());
-            let text = base.to_str().ok_or_else(|| rule.origin.error(problem()))?;
-            for letter in text.trim_end_matches('/').chars() {
-                line.extend("*?[]{}\\".contains(letter).then_some('\\'));
-                line.push(letter);
-            }
-            line.push('/');
-        }
-    }
-    Ok(line + glob)
 }
 
 /// One `.gitignore` for each layer of the policy, since an exception must not lift another's deny.

@@ -10,14 +10,14 @@ use serde_json::json;
 
 use self::paths::Needs;
 use self::unused::Deny;
-use super::patterns::{escape, spell_path};
+use super::patterns::spell_path;
 use super::show::Part;
 use super::{Options, Survey};
 use crate::host::Caller;
 use crate::observe::{Access, Used};
 use crate::policy::address::Target;
 use crate::policy::syscalls::groups::GROUPS;
-use crate::policy::{self, Origin, Place, Policy};
+use crate::policy::{self, DenyPattern, Origin, Place, Policy};
 use crate::resolve::Error;
 
 /// Whether a command uses one of these does not depend on timing, as it does for signals or threads.
@@ -163,7 +163,7 @@ fn denies(caller: &Caller, denies: &BTreeMap<PathBuf, Deny>) -> Part {
             Deny::AllBut(names) => {
                 entries.push(json!({"path": format!("{path}/*"), "why": why}));
                 entries.extend(names.iter().map(|name| {
-                    json!({"path": format!("!{path}/{}", escape(name)), "why": "it is needed"})
+                    json!({"path": format!("!{path}/{}", DenyPattern::escape(name)), "why": "it is needed"})
                 }));
             }
         }
