@@ -1,8 +1,12 @@
 //! Denies that are patterns, in the syntax of `.gitignore`.
 
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::GitignoreBuilder;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Error, PathRule, Place, Policy, Rule};
 use crate::host::Caller;
@@ -31,6 +35,11 @@ impl DenyPattern {
         else {
             return Ok(None);
         };
+        if rest.starts_with(char::is_whitespace) {
+            return Err(format!(
+                "the pattern \"{text}\" starts with a space; remove it, or put a \\ before it"
+            ));
+        }
         let name = rest.trim_end_matches('/');
         let (base, glob) = if !name.contains('/') || rest.starts_with("**/") {
             (None, rest)
@@ -56,14 +65,33 @@ impl DenyPattern {
     }
 
     /// The pattern as a line of a `.gitignore` in the root directory, without an exception's `!`.
+    /// Match it against paths that have been through [`Self::normalize`].
     pub fn line(&self, caller: &Caller) -> Result<String, String> {
-        let Some(base) = self.real_base(caller) else {
-            return Ok(format!("**/{}", self.glob.trim_start_matches("**/")));
+        let line = match self.real_base(caller) {
+            None => format!("**/{}", self.glob.trim_start_matches("**/")),
+            Some(base) => {
+                let problem =
+                    || format!("{} is not UTF-8, so no pattern can start there", base.display());
+                let text = base.to_str().ok_or_else(problem)?;
+                format!("{}/{}", Self::escape(text.trim_end_matches('/')), self.glob)
+            }
         };
-        let Some(text) = base.to_str() else {
-            return Err(format!("{} is not UTF-8, so no pattern can start there", base.display()));
-        };
-        Ok(format!("{}/{}", Self::escape(text.trim_end_matches('/')), self.glob))
+        Ok(line.nfc().collect())
+    }
+
+    /// `path` in Unicode's composed form. An accented letter can be one character or two, and
+    /// nobody can see which a file's name has.
+    pub fn normalize(path: &Path) -> Cow<'_, Path> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        if bytes.is_ascii() {
+            return path.into();
+        }
+        let mut composed = Vec::new();
+        for chunk in bytes.utf8_chunks() {
+            composed.extend(chunk.valid().nfc().collect::<String>().bytes());
+            composed.extend(chunk.invalid());
+        }
+        PathBuf::from(OsString::from_vec(composed)).into()
     }
 
     /// A glob that matches `name` and nothing else.

@@ -29,6 +29,7 @@ impl<'a> Pattern<'a> {
 
     /// Whether it matches `path`, which is free of links, or a directory above it.
     pub fn matches(&self, path: &Path, is_directory: bool) -> bool {
+        let path = DenyPattern::normalize(path);
         self.matcher.matched_path_or_any_parents(path, is_directory).is_ignore()
     }
 
@@ -67,7 +68,8 @@ impl<'a> Patterns<'a> {
     ) -> Option<(&'p Path, &Pattern<'a>)> {
         path.ancestors().find_map(|place| {
             let is_directory = is_directory || place != path;
-            let is_at = |one: &Pattern| one.matcher.matched(place, is_directory).is_ignore();
+            let normal = DenyPattern::normalize(place);
+            let is_at = |one: &Pattern| one.matcher.matched(&normal, is_directory).is_ignore();
             let holding = self.denying().filter(|(pattern, exceptions)| {
                 is_at(pattern) && !exceptions.iter().any(|exception| is_at(exception))
             });

@@ -68,6 +68,17 @@ fn verify_probes_every_match() {
 }
 
 #[test]
+fn why_matches_an_accent_as_the_planner_does() {
+    let w = World::new();
+    w.write("cle\u{301}.txt", SECRET);
+    let file = files(&w, r#""read": ["@/"], "deny": ["cl\u00e9.*"]"#);
+    for name in ["cle\u{301}.txt", "cle\u{301}.absent"] {
+        let answer = tool(&w, &format!("why {file} read {name}"));
+        assert!(answer.out.contains("cl\u{e9}.*"), "{answer:?}");
+    }
+}
+
+#[test]
 fn lint_finds_a_secret_that_the_patterns_miss_and_suggests_one_that_works() {
     let w = World::new();
     secrets(&w);

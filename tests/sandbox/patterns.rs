@@ -76,6 +76,33 @@ fn a_policy_takes_patterns_and_no_other_layer_lifts_them() {
 }
 
 #[test]
+fn an_accent_matches_whether_it_is_one_character_or_two() {
+    let spellings = ["cl\u{e9}", "cle\u{301}"];
+    for name in spellings {
+        let w = World::new();
+        w.write(&format!("{name}.txt"), SECRET);
+        let line = format!("cat {name}.txt");
+        assert_eq!(w.sh("--read . --deny cla.*", &line).ok(), SECRET);
+        for pattern in spellings {
+            w.sh(&format!("--read . --deny {pattern}.*"), &line).denied("Permission denied");
+        }
+    }
+}
+
+#[test]
+fn a_space_before_a_pattern_is_refused_unless_it_is_escaped() {
+    let w = World::new();
+    w.write(" k.pem", SECRET);
+    let cat = |pattern: &str| {
+        let members = format!(r#""filesystem": {{"read": ["${{CWD}}"], "deny": ["{pattern}"]}}"#);
+        w.sh(&w.policy(&members), "cat ' k.pem'")
+    };
+    cat(" *.pem").refused(&["starts with a space"]);
+    cat(r"\\ *.pem").denied("Permission denied");
+    assert_eq!(cat(r"\\ *.key").ok(), SECRET);
+}
+
+#[test]
 fn a_name_with_a_wildcard_in_it_is_denied_as_it_is() {
     let w = project();
     assert_eq!(unreadable(&w, &["--deny", "a b/[id]"]), ["a b/[id]/c1"]);

@@ -179,7 +179,8 @@ impl<'a> Matcher<'a> {
 
     /// The index of the pattern that denies `path`.
     fn find(&self, path: &Path, is_directory: bool) -> Option<usize> {
-        self.layers.iter().find_map(|layer| match layer.matched(path, is_directory) {
+        let path = DenyPattern::normalize(path);
+        self.layers.iter().find_map(|layer| match layer.matched(&path, is_directory) {
             Match::Ignore(glob) => {
                 Some(self.lines.iter().position(|line| line == glob.original()).unwrap_or(0))
             }
