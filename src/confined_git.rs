@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use crate::egress::Gateway;
 use crate::host::{self, Caller};
 use crate::launcher::{Ending, Sandbox};
+use crate::policy::format::Seconds;
 use crate::policy::{Composer, Origin, Place, Policy, Variable};
 use crate::report::REFUSED;
 use crate::resolve::{self, Isolation, Request};
@@ -110,6 +111,7 @@ struct Job {
     files: Vec<(String, Vec<u8>)>,
     allow_processes: bool,
     allow_host: Option<String>,
+    timeout: Option<Duration>,
 }
 
 /// One run of git. All paths must be absolute.
@@ -162,6 +164,12 @@ impl Command {
     /// Lets git reach port 443 of `name` through the proxy.
     pub fn allow_host(&mut self, name: &str) -> &mut Self {
         self.0.allow_host = Some(name.into());
+        self
+    }
+
+    /// Git is killed after this long, and the run fails.
+    pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.0.timeout = Some(timeout);
         self
     }
 
@@ -282,6 +290,10 @@ fn confine(isolation: Isolation) -> Result<u8, Box<dyn std::error::Error>> {
         Ending::Finished(status) => {
             status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
         }
+        Ending::Timeout => {
+            writeln!(io::stderr(), "it timed out")?;
+            u8::MAX
+        }
         _ => u8::MAX,
     })
 }
@@ -301,6 +313,7 @@ fn policy(caller: &Caller, job: &Job) -> Result<Policy, crate::policy::Error> {
     composer.add(Path::new("default"), &ORIGIN)?;
     let mut policy = composer.finish();
     policy.git.settings = false;
+    policy.limits.timeout_s = job.timeout.map(|timeout| Seconds(timeout.as_secs_f64()));
 
     let grant = |path: &OsString| {
         ORIGIN.rule(Place { path: path.into(), optional: false, relative: false })

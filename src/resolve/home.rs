@@ -127,20 +127,22 @@ impl Home {
 
     /// Makes what is granted under the host's home reachable under the same name in this one.
     /// `is_real` is false for a Plan that is only reviewed, which changes nothing on the host.
+    /// Returns those names.
     pub(super) fn link_grants(
         &self,
         caller: &Caller,
         policy: &Policy,
         is_real: bool,
         tree: &mut Tree,
-    ) -> Result<(), Error> {
+    ) -> Result<BTreeSet<PathBuf>, Error> {
         let real = caller.real_home();
         if let Ok(found) = caller.resolve(&caller.home) {
             tree.route(&found);
         }
         let users = grants::of_user(caller, policy);
-        for name in granted_names(real, self.path(caller), tree) {
-            let (link, target) = (self.path(caller).join(&name), real.join(&name));
+        let names = granted_names(real, self.path(caller), tree);
+        for name in &names {
+            let (link, target) = (self.path(caller).join(name), real.join(name));
             match self {
                 Self::Private if !tree.uses(&link) => {
                     // A toolchain is only ever passed through, and a link costs less than a mount.
@@ -154,7 +156,7 @@ impl Home {
                     tree.insert(link, kind);
                 }
                 Self::Kept(home, origin) if is_real => {
-                    link_on_host(home, real, &name).map_err(|cause| Error::HomeLink {
+                    link_on_host(home, real, name).map_err(|cause| Error::HomeLink {
                         origin: origin.clone(),
                         link,
                         target,
@@ -164,7 +166,7 @@ impl Home {
                 _ => {}
             }
         }
-        Ok(())
+        Ok(names)
     }
 }
 

@@ -35,6 +35,7 @@ pub use search_path::REFUSALS;
 pub use tree::Tree;
 pub use working_directory::UNGRANTED;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
@@ -90,6 +91,8 @@ pub struct Prepared {
     /// The directory that the command was to start in, if the policy does not grant it.
     pub ungranted_cwd: Option<PathBuf>,
     pub home: Home,
+    /// The paths from the host's home that a private or kept home has under the same name.
+    pub home_links: BTreeSet<PathBuf>,
     pub denies: Denies,
     pub guards: Guards,
     /// What is to serve the Plan's listening sockets.
@@ -156,7 +159,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         git::check_history(caller, &denies.all().collect::<Vec<_>>(), &tree)?;
     }
     search_path::add(caller, &start, &mut env, &mut tree);
-    home.link_grants(caller, policy, is_real, &mut tree)?;
+    let home_links = home.link_grants(caller, policy, is_real, &mut tree)?;
     let cwd = working_directory::add(caller, request.cwd.as_deref(), &denies, &mut tree)?;
     private::seal_parents(caller, &mut tree);
     if request.isolation == Isolation::Full && !request.is_own_git {
@@ -219,6 +222,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         pin: command.pin,
         ungranted_cwd: cwd.ungranted,
         home,
+        home_links,
         denies,
         guards,
         egress,

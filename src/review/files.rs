@@ -98,19 +98,12 @@ impl Survey<'_> {
     }
 
     /// Where `path` leads once a run has made its links in a kept home. They are on the host, so
-    /// the Plan lacks them. A grant in a dot directory is linked itself, and any other at its top.
+    /// the Plan lacks them.
     fn linked_from_kept_home(&self, path: &Path) -> Option<PathBuf> {
         let Home::Kept(kept, _) = &self.prepared.home else { return None };
         let (name, real) = (path.strip_prefix(kept).ok()?, self.caller.real_home());
-        let (top, target) = (real.join(name.iter().next()?), real.join(name));
-        let is_state = name.as_os_str().as_encoded_bytes().starts_with(b".");
-        let is_linked = self.prepared.plan.nodes.iter().any(|node| {
-            matches!(node.kind, Kind::Host(_) | Kind::Private { .. } | Kind::Link(_))
-                && node.path.starts_with(&top)
-                && !node.path.starts_with(kept)
-                && (!is_state || target.starts_with(&node.path))
-        });
-        (is_linked && !real.starts_with(kept)).then_some(target)
+        let is_linked = name.ancestors().any(|link| self.prepared.home_links.contains(link));
+        (is_linked && !real.starts_with(kept)).then(|| real.join(name))
     }
 
     /// For a path that only the sandbox has, where the links are the Plan's.

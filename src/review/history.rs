@@ -4,32 +4,33 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use crate::host::{self, Caller};
+use super::Survey;
+use crate::confined_git::{self, Git};
+use crate::host::Caller;
 use crate::resolve::GitDirectories;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The work tree that holds `path`, and its repository.
 pub fn repository_of<'p>(caller: &Caller, path: &'p Path) -> Option<(&'p Path, GitDirectories)> {
     path.ancestors().skip(1).find_map(|root| Some((root, GitDirectories::at(caller, root)?)))
 }
 
-/// The files that any commit has: all, or those at or beneath `name`. An earlier command may have
-/// written the repository, so git runs in a sandbox that can only read it.
-pub fn committed(git: &Path, name: Option<&Path>) -> Result<Vec<PathBuf>, String> {
-    let own = std::env::current_exe().map_err(|error| host::describe(&error))?;
-    let mut command = Command::new(own);
-    command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", "/nonexistent");
-    command.args(["exec", "--timeout=60", "--read"]).arg(git).arg("--cwd").arg(git);
-    command.args(["--", "git", "--git-dir=.", "--work-tree=.", "--literal-pathspecs", "log"]);
-    command.args(["--all", "--reflog", "--full-history", "--root", "-c", "--no-renames"]);
-    command.args(["--no-show-signature", "--format=", "--name-only", "-z", "--"]);
-    command.args(name);
-    let ran = command.stdin(Stdio::null()).output().map_err(|error| host::describe(&error))?;
-    if !ran.status.success() {
-        let said = String::from_utf8_lossy(&ran.stderr);
-        return Err(said.lines().next().map_or_else(|| ran.status.to_string(), String::from));
-    }
-    let names = ran.stdout.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+/// The files that any commit has: all, or those at or beneath `name`.
+pub fn committed(
+    survey: &Survey,
+    directory: &Path,
+    name: Option<&Path>,
+) -> Result<Vec<PathBuf>, confined_git::Error> {
+    let git = Git::find(survey.caller, |path| survey.prepared.tree.writable(path))?;
+    let commits = ["log", "--all", "--reflog", "--full-history", "--root", "-c", "--no-renames"];
+    let format = ["--no-show-signature", "--format=", "--name-only", "-z", "--"];
+    let mut command = git.command(commits.iter().chain(&format).map(Path::new).chain(name));
+    command.read(directory).current_dir(directory).timeout(TIMEOUT);
+    command.env("GIT_DIR", ".").env("GIT_WORK_TREE", ".").env("GIT_LITERAL_PATHSPECS", "1");
+    let output = command.run(b"")?;
+    let names = output.split(|&byte| byte == 0).filter(|name| !name.is_empty());
     Ok(names.map(|name| OsStr::from_bytes(name).into()).collect())
 }

@@ -21,14 +21,7 @@ pub struct Patterns<'a>(pub Vec<Pattern<'a>>);
 
 impl<'a> Pattern<'a> {
     fn new(caller: &Caller, rule: &'a Rule<DenyPattern>) -> Self {
-        let DenyPattern { base, glob, .. } = &rule.value;
-        let line = match base {
-            None => format!("**/{}", glob.trim_start_matches("**/")),
-            Some(base) => {
-                let base = caller.resolve(base).map_or(base.clone(), |found| found.path);
-                format!("{}/{glob}", escape(base.to_string_lossy().trim_end_matches('/')))
-            }
-        };
+        let line = rule.value.line(caller).expect("the planner has accepted the pattern");
         let mut builder = GitignoreBuilder::new("/");
         let built = builder.add_line(None, &line).and_then(|builder| builder.build());
         Self { rule, line, matcher: built.expect("the planner has accepted the pattern") }
@@ -36,6 +29,7 @@ impl<'a> Pattern<'a> {
 
     /// Whether it matches `path`, which is free of links, or a directory above it.
     pub fn matches(&self, path: &Path, is_directory: bool) -> bool {
+        let path = DenyPattern::normalize(path);
         self.matcher.matched_path_or_any_parents(path, is_directory).is_ignore()
     }
 
@@ -74,7 +68,8 @@ impl<'a> Patterns<'a> {
     ) -> Option<(&'p Path, &Pattern<'a>)> {
         path.ancestors().find_map(|place| {
             let is_directory = is_directory || place != path;
-            let is_at = |one: &Pattern| one.matcher.matched(place, is_directory).is_ignore();
+            let normal = DenyPattern::normalize(place);
+            let is_at = |one: &Pattern| one.matcher.matched(&normal, is_directory).is_ignore();
             let holding = self.denying().filter(|(pattern, exceptions)| {
                 is_at(pattern) && !exceptions.iter().any(|exception| is_at(exception))
             });
@@ -125,25 +120,12 @@ fn name_covers(wide: &str, narrow: &str) -> bool {
     between.and_then(|between| middle.split('*').try_fold(between, after)).is_some()
 }
 
-/// A glob that matches `name` and nothing else.
-pub fn escape(name: &str) -> String {
-    let mut glob = String::new();
-    for letter in name.chars() {
-        glob.extend("*?[]{}\\".contains(letter).then_some('\\'));
-        glob.push(letter);
-    }
-    match glob.strip_suffix(' ') {
-        Some(start) => format!("{start}\\ "),
-        None => glob,
-    }
-}
-
 /// A deny of `path`, which is spelled as in a policy. A deny is a pattern from its first name with
 /// a wildcard in it, so the rest is escaped.
 pub fn spell_path(path: &str) -> String {
     let Some(wildcard) = path.find(WILDCARDS) else { return path.into() };
     let (base, rest) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-    format!("{base}{}", escape(rest))
+    format!("{base}{}", DenyPattern::escape(rest))
 }
 
 /// The pattern as any policy file can have it, wherever that file is.

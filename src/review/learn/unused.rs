@@ -84,7 +84,7 @@ impl<'a> Usage<'a> {
             let Some((root, git)) = repository_of(self.given.caller, pointer) else { continue };
             git.tracked().for_each(|(name, _)| self.need(&root.join(name)));
             let used = format!("it used git in {}", root.display());
-            match committed(&git.common, None) {
+            match committed(self.given, &git.common, None) {
                 Ok(names) => {
                     BTreeSet::from_iter(names).iter().for_each(|name| self.need(&root.join(name)));
                     notes.push(format!("{used}, so no file that was ever committed is denied"));

@@ -148,7 +148,7 @@ impl Survey<'_> {
         let has_copy = if git.tracked().any(|(tracked, _)| tracked.starts_with(name)) {
             Ok(true)
         } else {
-            committed(&git.common, Some(name)).map(|names| !names.is_empty())
+            committed(self, &git.common, Some(name)).map(|names| !names.is_empty())
         };
         match has_copy {
             Ok(true) => {

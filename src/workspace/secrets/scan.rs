@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
-use super::Secrets;
-use super::names::{self, is_in};
+use super::{Secrets, names};
 use crate::confined_git::Git;
+use crate::host::sensitive::{CREDENTIAL_DIRECTORIES, CREDENTIAL_FILES, KEYS, TEMPLATES, is_in};
 use crate::host::{self, Caller, tree};
 use crate::resolve::{self, GitDirectories};
 use crate::workspace::{Error, at};
@@ -157,11 +157,11 @@ impl Scan<'_> {
             let (inner, has_sources) = (list(&path)?, tracked == Some(Tracked::Sources));
             if name == ".git" || tracked.is_none() && is_git_directory(&inner) {
                 self.git_directory(&path)?;
-            } else if has_sources && has(&inner, ".git") {
+            } else if has_sources && has(&inner, &[".git"]) {
                 self.work_tree(&path)?;
             } else if has_sources {
                 self.collect(work_tree, &path, inner, untracked)?;
-            } else if has(&inner, ".git") {
+            } else if has(&inner, &[".git"]) {
                 untracked.push(Untracked { path, kind: Kind::Repository });
             } else if let Some(generated) = recognise(&path, &inner) {
                 untracked.push(Untracked { path, kind: Kind::Generated(generated) });
@@ -212,8 +212,8 @@ impl Scan<'_> {
                 self.generated(&path, generated)?;
             } else if file_type == libc::S_IFREG
                 && generated == Generated::BuildOutput
-                && is_in(names::CREDENTIAL_FILES, &name)
-                && !is_in(names::TEMPLATES, &name)
+                && is_in(CREDENTIAL_FILES, &name)
+                && !is_in(TEMPLATES, &name)
             {
                 self.hide(path);
             }
@@ -256,7 +256,7 @@ impl Scan<'_> {
     fn git_directories_in(&mut self, directory: &Path) -> Result<(), Error> {
         for (name, file_type) in list(directory)? {
             let path = directory.join(name);
-            if file_type == libc::S_IFDIR && has(&list(&path)?, "HEAD") {
+            if file_type == libc::S_IFDIR && has(&list(&path)?, &["HEAD"]) {
                 self.git_directory(&path)?;
             } else if file_type == libc::S_IFDIR {
                 self.git_directories_in(&path)?;
@@ -300,12 +300,12 @@ fn list(directory: &Path) -> Result<Entries, Error> {
     }
 }
 
-fn has(entries: &Entries, names: &str) -> bool {
+fn has(entries: &Entries, names: &[&str]) -> bool {
     entries.iter().any(|(name, _)| is_in(names, name))
 }
 
 fn is_git_directory(entries: &Entries) -> bool {
-    ["HEAD", "objects", "refs"].iter().all(|name| has(entries, name))
+    ["HEAD", "objects", "refs"].iter().all(|name| has(entries, &[name]))
 }
 
 fn tracked_paths(root: &Path, git: &GitDirectories) -> HashMap<PathBuf, Tracked> {
@@ -350,17 +350,17 @@ impl Untracked {
             Kind::Repository if is_ignored => {
                 !is_in(names::BUILD_DIRECTORIES, name) && !is_in(names::PACKAGE_DIRECTORIES, name)
             }
-            Kind::Directory | Kind::Repository => is_in(names::CREDENTIAL_DIRECTORIES, name),
+            Kind::Directory | Kind::Repository => is_in(CREDENTIAL_DIRECTORIES, name),
             Kind::File => is_secret_file(&self.path, name, is_ignored),
         }
     }
 }
 
 fn is_secret_file(path: &Path, name: &OsStr, is_ignored: bool) -> bool {
-    if is_in(names::TEMPLATES, name) || is_in(names::PLACEHOLDERS, name) {
+    if is_in(TEMPLATES, name) || is_in(names::PLACEHOLDERS, name) {
         return false;
     }
-    let has_secret_name = is_in(names::CREDENTIAL_FILES, name) || is_in(names::KEYS, name);
+    let has_secret_name = is_in(CREDENTIAL_FILES, name) || is_in(KEYS, name);
     if !has_secret_name && (is_in(names::BUILD_FILES, name) || is_ignored && has_source(path)) {
         return false;
     }
