@@ -15,22 +15,22 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::host::{self, Caller};
-use crate::plan::{Kind, Plan};
-use crate::resolve::PRIVATE_HOME;
+use crate::plan::{Kind, Node, Plan};
+use crate::resolve::{Home, PRIVATE_HOME, Prepared};
 
 const KEPT_DAYS: u64 = 14;
 const MAX_LISTED: usize = 100;
 const MAX_SAID: usize = 5;
 
-/// What programs make by themselves and can do without: caches, logs and histories. A name counts
-/// at any depth, and a final `*` stands for any ending.
+/// What programs make by themselves and can do without: caches, logs and histories. Each path is from
+/// the top of the private directory, and a final `*` stands for any ending.
 const CACHES: [&str; 29] = [
     ".cache",
     ".npm",
     ".node-gyp",
     ".node_repl_history",
     ".local/share/pnpm/store",
-    ".local/state",
+    ".local/state/pnpm",
     ".cargo/registry",
     ".cargo/git",
     ".cargo/.global-cache",
@@ -50,7 +50,7 @@ const CACHES: [&str; 29] = [
     ".lesshst",
     ".viminfo",
     ".wget-hsts",
-    "__pycache__",
+    ".config/chromium/Crash Reports",
     "hsperfdata_*",
     "node-compile-cache",
     "pytest-of-*",
@@ -77,12 +77,7 @@ struct File {
 
 impl Leftovers {
     /// `directories` are the Plan's inspected ones, and no process of the sandbox is alive.
-    pub fn collect(
-        caller: &Caller,
-        plan: &Plan,
-        directories: &[OwnedFd],
-        save: bool,
-    ) -> Option<Self> {
+    pub fn collect(caller: &Caller, plan: &Plan, directories: &[OwnedFd]) -> Option<Self> {
         let mut files = Vec::new();
         for (inside, directory) in plan.inspected.iter().map(Path::new).zip(directories) {
             find(plan, inside, directory, &mut files);
@@ -94,20 +89,39 @@ impl Leftovers {
         let paths = files.iter().take(MAX_LISTED).map(|file| file.shown.to_string_lossy().into());
         let mut leftovers =
             Self { paths: paths.collect(), count: files.len(), saved_in: None, failure: None };
-        if save {
-            let all = caller.cache_directory().join("leftovers");
-            match save_in(&all, &files, plan.limits.private_bytes) {
-                Ok(place) => leftovers.saved_in = Some(place.to_string_lossy().into()),
-                Err(error) => {
-                    leftovers.failure = Some(format!(
-                        "what the command left in a private directory is lost, since saving it in {} failed: {}; use --home DIR",
-                        all.display(),
-                        host::describe(&error)
-                    ));
-                }
-            }
+        let is_users = |node: &Node| {
+            node.source.is_none()
+                && matches!(node.kind, Kind::Host(host) if host.write && !host.devices)
+        };
+        // A workspace does not count: its original is safe, and its patch has what was moved away.
+        if plan.nodes.iter().any(is_users) {
+            leftovers.failure = leftovers.save(caller, files, plan.limits.private_bytes).err().map(|error| {
+                format!(
+                    "some of what the command left in a private directory is lost, since saving it failed: {}; use --home DIR",
+                    host::describe(&error)
+                )
+            });
         }
         Some(leftovers)
+    }
+
+    /// Copies all that it can, and returns the last error. Holes and hard links let files be larger
+    /// than the directory that they are in, so `room` bounds their bytes.
+    fn save(&mut self, caller: &Caller, mut files: Vec<File>, mut room: u64) -> io::Result<()> {
+        let place = make_place(caller)?;
+        self.saved_in = Some(place.to_string_lossy().into());
+        files.sort_by_key(|file| file.metadata.len());
+        let mut result = Ok(());
+        for file in files {
+            let Some(left) = room.checked_sub(file.metadata.len()) else {
+                return Err(io::Error::other("it is larger than --max-private"));
+            };
+            room = left;
+            if let Err(error) = file.copy_into(&place) {
+                result = Err(error);
+            }
+        }
+        result
     }
 
     /// For the user.
@@ -137,7 +151,7 @@ fn find(plan: &Plan, inside: &Path, directory: &OwnedFd, files: &mut Vec<File>) 
         .iter()
         .filter_map(|node| Some((node.path.strip_prefix(inside).ok()?, &node.kind)))
         .collect();
-    let root = PathBuf::from(format!("/proc/self/fd/{}/.", directory.as_raw_fd()));
+    let root = path_of(directory);
     // Without namespaces the home has another path, and is the only directory.
     let is_home = inside == Path::new(PRIVATE_HOME) || plan.alone.is_some();
     let shown = if is_home { Path::new("~") } else { inside };
@@ -156,7 +170,11 @@ fn find(plan: &Plan, inside: &Path, directory: &OwnedFd, files: &mut Vec<File>) 
                 Some(Kind::Link(target)) => fs::read_link(&source).is_ok_and(|now| now == *target),
                 Some(_) => true,
             };
-            if is_ours || is_cache(&name) {
+            // A file can be moved from a grant to the directory above it.
+            let is_above_grant = |(path, kind): (&&Path, &&Kind)| {
+                matches!(kind, Kind::View { .. }) && path.starts_with(&name)
+            };
+            if is_ours || is_cache(&name) && !planned.iter().any(is_above_grant) {
                 continue;
             } else if metadata.is_dir() {
                 pending.push(name);
@@ -168,34 +186,71 @@ fn find(plan: &Plan, inside: &Path, directory: &OwnedFd, files: &mut Vec<File>) 
 }
 
 fn is_cache(path: &Path) -> bool {
-    let Some(path) = path.to_str() else { return false };
-    let starts = std::iter::once(0).chain(path.match_indices('/').map(|(slash, _)| slash + 1));
-    starts.map(|start| &path[start..]).any(|ending| {
-        CACHES.iter().any(|cache| match cache.strip_suffix('*') {
-            Some(start) => ending.starts_with(start),
-            None => ending == *cache,
-        })
+    let path = path.to_string_lossy();
+    CACHES.iter().any(|cache| match cache.strip_suffix('*') {
+        Some(start) => path.starts_with(start),
+        None => path == *cache,
     })
 }
 
-/// Copies `files` to a new directory in `all`. Holes and hard links let files be larger than the
-/// directory that they are in, so `most` bounds their bytes.
-fn save_in(all: &Path, files: &[File], most: u64) -> io::Result<PathBuf> {
-    if files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.metadata.len())) > most {
-        return Err(io::Error::other("it is larger than --max-private"));
-    }
-    DirBuilder::new().recursive(true).mode(0o700).create(all)?;
-    remove_old(all);
-    let place = tempfile::Builder::new().prefix("").rand_bytes(8).tempdir_in(all)?.keep();
-    for File { source, shown, metadata } in files {
+/// A link to a grant that the command removed or replaced, as `rm -r` and `sed -i` do. It meant to
+/// change the user's file, and has not. `directories` are the Plan's inspected ones.
+pub fn broken_link(
+    caller: &Caller,
+    prepared: &Prepared,
+    directories: &[OwnedFd],
+) -> Option<String> {
+    let Prepared { plan, home, home_links, .. } = prepared;
+    let root = match home {
+        Home::Host => return None,
+        Home::Private => path_of(directories.first()?),
+        Home::Kept(path, _) => path.clone(),
+    };
+    let is_link = |name: &Path| {
+        let mut links = plan.nodes.iter().filter(|node| matches!(node.kind, Kind::Link(_)));
+        let inside = Path::new(&plan.inspected[0]).join(name);
+        links.any(|node| node.path == inside)
+    };
+    let name = home_links.iter().find(|name| {
+        (*home != Home::Private || is_link(name))
+            && !fs::read_link(root.join(name)).is_ok_and(|now| now == caller.real_home().join(name))
+    })?;
+    Some(format!(
+        "the command removed or replaced ~/{}, which is only a link in its home; give it the full path, {}",
+        name.display(),
+        caller.real_home().join(name).display()
+    ))
+}
+
+fn path_of(directory: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}/.", directory.as_raw_fd()).into()
+}
+
+/// A new directory in the cache. A service often has no home, and gets one in its temporary directory.
+fn make_place(caller: &Caller) -> io::Result<PathBuf> {
+    let all = caller.cache_directory().join("leftovers");
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(fs::Permissions::from_mode(0o700));
+    let place = match DirBuilder::new().recursive(true).mode(0o700).create(&all) {
+        Ok(()) => {
+            remove_old(&all);
+            builder.prefix("").rand_bytes(8).tempdir_in(all)
+        }
+        Err(_) => builder.prefix("safe-cli-leftovers-").tempdir(),
+    };
+    Ok(place?.keep())
+}
+
+impl File {
+    fn copy_into(&self, place: &Path) -> io::Result<()> {
+        let Self { source, shown, metadata } = self;
         let copy = match shown.strip_prefix("~") {
             Ok(name) => place.join("home").join(name),
             Err(_) => place.join(shown.strip_prefix("/").unwrap_or(shown)),
         };
-        fs::create_dir_all(copy.parent().unwrap_or(&place))?;
+        fs::create_dir_all(copy.parent().unwrap_or(place))?;
         if metadata.is_symlink() {
-            symlink(fs::read_link(source)?, &copy)?;
-            continue;
+            return symlink(fs::read_link(source)?, &copy);
         }
         host::tree::reclaim(source);
         let mut to = fs::File::create_new(&copy)?;
@@ -203,9 +258,8 @@ fn save_in(all: &Path, files: &[File], most: u64) -> io::Result<PathBuf> {
         to.set_permissions(fs::Permissions::from_mode(
             metadata.permissions().mode() & 0o755 | 0o600,
         ))?;
-        to.set_modified(metadata.modified()?)?;
+        to.set_modified(metadata.modified()?)
     }
-    Ok(place)
 }
 
 fn remove_old(all: &Path) {

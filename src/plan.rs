@@ -129,8 +129,7 @@ pub enum Kind {
     Parent,
     /// A `Parent` inside a private directory, where it takes a mount to be read-only.
     ParentMount,
-    /// An ungranted working directory with the host's mode, in a Plan that does not list the root.
-    /// `rsync -a` copies that mode even when it cannot list the directory.
+    /// A `Parent` with the host's mode, in a Plan where Landlock keeps it from being listed.
     Unlisted(u32),
     /// An entry of a `Parent` that the host has and the policy does not grant. It has mode 0, so
     /// that a program gets EACCES and does not take the file for absent.

@@ -17,7 +17,7 @@ use crate::egress::Gateway;
 use crate::headless::Format;
 use crate::host::{self, Caller, Destination};
 use crate::launcher::{self, Ending, Outcome, Sandbox};
-use crate::leftovers::Leftovers;
+use crate::leftovers::{self, Leftovers};
 use crate::observe::{self, Tracer};
 use crate::policy::Origin;
 use crate::report::{self, REFUSED, Report};
@@ -246,10 +246,9 @@ impl Run {
             }
         };
         self.outcome = Some(outcome);
-        // With --repo the originals are safe, and the patch has whatever the command moved away.
-        let save = prepared.tree.takes_writes() && workspace.is_none();
         let inspected = std::mem::take(&mut remains.inspected);
-        let leftovers = Leftovers::collect(&self.caller, &prepared.plan, &inspected, save);
+        let leftovers = Leftovers::collect(&self.caller, &prepared.plan, &inspected);
+        let broken_link = leftovers::broken_link(&self.caller, &prepared, &inspected);
         drop(inspected);
         self.remains =
             Some(remains).filter(|_| workspace.is_none() && isolation == Isolation::Full);
@@ -259,6 +258,9 @@ impl Run {
         let mut report = Report::of(&outcome, &prepared, self.started.elapsed());
         report.prepared = afresh.is_some();
         report.add_blocked(&blocked);
+        if let Some(problem) = broken_link {
+            report.block(problem);
+        }
         if let Some(leftovers) = leftovers {
             self.notes.extend(self.capture.is_none().then(|| leftovers.describe()));
             report.add_leftovers(leftovers);

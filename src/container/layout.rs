@@ -69,7 +69,9 @@ impl Layout {
                     if is_in_private => {}
                 Kind::Link(target) if made.is_some() => symlink(target, &own)?,
                 Kind::Link(target) => layout.skeleton.push((path.clone(), Some(target.clone()))),
-                Kind::Directory | Kind::Parent if made.is_none() && is_in_image(path) => {
+                Kind::Directory | Kind::Parent | Kind::Unlisted(_)
+                    if made.is_none() && is_in_image(path) =>
+                {
                     layout.skeleton.push((path.clone(), None));
                 }
                 // Without a `noexec` mount, the loader could be used to start it.
@@ -140,7 +142,10 @@ fn is_in_image(directory: &Path) -> bool {
 fn make(path: &Path, kind: &Kind) -> io::Result<Option<u32>> {
     let mode = match kind {
         Kind::Directory => fs::create_dir(path).and(Ok(0o755)),
-        Kind::Parent | Kind::ParentMount => fs::create_dir(path).and(Ok(SEARCH_ONLY)),
+        // In a container, Landlock lets the root be listed.
+        Kind::Parent | Kind::ParentMount | Kind::Unlisted(_) => {
+            fs::create_dir(path).and(Ok(SEARCH_ONLY))
+        }
         Kind::Mask(Mask::Directory) | Kind::Ungranted(Mask::Directory) => {
             fs::create_dir(path).and(Ok(0))
         }

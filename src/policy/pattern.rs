@@ -114,6 +114,9 @@ impl Policy {
         // The quotes that keep the shell from expanding a pattern also keep it from expanding `~`.
         let directory = |text: &str| match text.strip_prefix("~/") {
             Some(rest) => Ok(caller.home.join(rest)),
+            None if text.contains('$') && !Path::new(text).exists() => {
+                Err(format!("{text} does not exist; leave the variable outside the quotes"))
+            }
             None => caller.absolute(Path::new(text)).map_err(|error| error.to_string()),
         };
         let text = rule.value.to_string_lossy();
@@ -126,7 +129,14 @@ impl Policy {
             let base = Some(cwd.join(base.strip_prefix("/").unwrap_or(base)));
             self.deny_patterns.push(rule.origin.rule(DenyPattern { base, ..pattern.clone() }));
         }
-        let Rule { value: path, why, origin } = rule;
+        let Rule { value: mut path, why, origin } = rule;
+        // A plain path that names nothing can have been meant in either of those two ways.
+        if pattern.is_none() && path.symlink_metadata().is_err() {
+            let from_home = path.strip_prefix("~").map(|rest| caller.home.join(rest));
+            let from_here = path.strip_prefix("/").map(PathBuf::from);
+            let from_here = from_here.ok().filter(|rest| rest.symlink_metadata().is_ok());
+            path = from_home.ok().or(from_here).unwrap_or(path);
+        }
         let place = Place { relative: path.is_relative(), optional: false, path };
         self.push_deny(Rule { value: place, why, origin }, pattern);
         Ok(())

@@ -133,9 +133,15 @@ impl Report {
     pub fn add_blocked(&mut self, blocked: &[Blocked]) {
         let moved = blocked.iter().filter_map(|blocked| blocked.moved_to.as_ref());
         self.blocked = moved.map(|path| path.to_string_lossy().into()).collect();
-        if let Some(first) = blocked.first().filter(|_| self.exit_code == 0) {
-            (self.outcome, self.exit_code) = ("blocked", REFUSED);
-            self.error = Some(first.message.clone());
+        if let Some(first) = blocked.first() {
+            self.block(first.message.clone());
+        }
+    }
+
+    /// The command made a change that does not stand, and may not know it.
+    pub fn block(&mut self, problem: String) {
+        if self.exit_code == 0 {
+            (self.outcome, self.exit_code, self.error) = ("blocked", REFUSED, Some(problem));
         }
     }
 

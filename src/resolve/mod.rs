@@ -189,7 +189,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         return Err(Error::LongFilter(filter.len()));
     }
     let mut nodes = tree.nodes();
-    let lists_root = cwd.choose_listing(caller, policy, &tree, &mut nodes);
+    let lists_root = parents::choose_listing(caller, policy, &cwd.path, &tree, &mut nodes);
     let mut plan = Plan {
         nodes,
         held: tree.held_directories(),

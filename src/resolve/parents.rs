@@ -6,11 +6,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{OWN, Tree, grants};
 use crate::host::Caller;
-use crate::plan::{Kind, Mask};
+use crate::plan::{Kind, Mask, Node};
 use crate::policy::Policy;
 
 /// A directory with more entries gets none, as each adds to the launch.
@@ -30,6 +31,39 @@ pub(super) fn kind_of(path: &Path) -> Kind {
         || path == Path::new("/dev")
         || LISTABLE.iter().any(|listable| path == Path::new(listable));
     if is_listable { Kind::Directory } else { Kind::Parent }
+}
+
+/// Returns whether Landlock may let the root, and so each of these directories, be listed.
+///
+/// `cp --parents` and `rsync -a` copy the mode of a directory that they cannot list. So if the
+/// command can write the user's files, the parents get the host's modes, and Landlock alone keeps
+/// them from being listed. It cannot do that beneath a directory that can be listed, such as `/tmp`.
+pub(super) fn choose_listing(
+    caller: &Caller,
+    policy: &Policy,
+    cwd: &Path,
+    tree: &Tree,
+    nodes: &mut [Node],
+) -> bool {
+    let root = Path::new("/");
+    if policy.read.iter().chain(&policy.write).any(|rule| rule.value.path == root) {
+        return true;
+    } else if !tree.takes_writes() {
+        return cwd != root;
+    }
+    let mut listable: Vec<PathBuf> = Vec::new();
+    for Node { path, kind, .. } in nodes {
+        match kind {
+            Kind::Directory | Kind::Private { .. } => listable.push(path.clone()),
+            Kind::Parent if !listable.iter().any(|above| path.starts_with(above)) => {
+                if let Some(metadata) = caller.existing(path).and_then(|found| found.about) {
+                    *kind = Kind::Unlisted(metadata.mode() & 0o777 | libc::S_IXUSR);
+                }
+            }
+            _ => {}
+        }
+    }
+    false
 }
 
 /// Marks the ungranted entries of the working directory and of the directories above it and above

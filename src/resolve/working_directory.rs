@@ -1,13 +1,11 @@
 //! Where the command starts. A directory that is not granted can be neither listed nor changed.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{Denies, Error, Tree};
 use crate::host::Caller;
-use crate::plan::{Kind, Node};
-use crate::policy::Policy;
+use crate::plan::Kind;
 
 /// A working directory that cannot keep its path, such as `/tmp`, has that path beneath this one.
 pub const UNGRANTED: &str = "/ungranted";
@@ -75,7 +73,9 @@ impl WorkingDirectory {
         }
         for target in targets {
             if !original.starts_with(&target) && target != Path::new(UNGRANTED) {
-                let is_mounted = target.parent() == Some(original) && !tree.links(&target);
+                let is_mounted = target.parent() == Some(original)
+                    && !tree.links(&target)
+                    && !target.starts_with("/proc");
                 let kind = match caller.existing(&target).filter(|_| is_mounted) {
                     Some(found) => Kind::View { of: target.clone(), directory: found.is_dir() },
                     None => Kind::Link(target.clone()),
@@ -83,42 +83,6 @@ impl WorkingDirectory {
                 tree.insert(relocated(&target), kind);
             }
         }
-    }
-
-    /// Returns whether Landlock may let the root be listed. It must not where it alone keeps this
-    /// directory from being listed: if that is the root, or has the host's mode because the command
-    /// could copy the mode to a file of the user's. Beneath a private directory Landlock cannot.
-    pub fn choose_listing(
-        &self,
-        caller: &Caller,
-        policy: &Policy,
-        tree: &Tree,
-        nodes: &mut [Node],
-    ) -> bool {
-        if self.ungranted.is_none() {
-            return true;
-        } else if self.path.parent().is_none() {
-            return policy
-                .read
-                .iter()
-                .chain(&policy.write)
-                .any(|rule| rule.value.path == self.path);
-        }
-        let is_closed = |node: &Node| match node.kind {
-            Kind::Directory | Kind::Private { .. } => !self.path.starts_with(&node.path),
-            _ => true,
-        };
-        let metadata = caller.existing(&self.path).and_then(|found| found.about);
-        if tree.takes_writes()
-            && nodes.iter().all(is_closed)
-            && let Some(metadata) = metadata
-            && let Some(node) =
-                nodes.iter_mut().find(|node| node.path == self.path && node.kind == Kind::Parent)
-        {
-            node.kind = Kind::Unlisted(metadata.mode() & 0o777 | libc::S_IXUSR);
-            return false;
-        }
-        true
     }
 }
 

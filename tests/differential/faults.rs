@@ -77,6 +77,12 @@ fn a_backup_of_an_ungranted_directory_is_not_emptied() {
 }
 
 #[test]
+fn a_copy_of_a_parent_has_the_hosts_mode() {
+    let set_up = "mkdir -m 750 src ../backup; touch src/file";
+    is_same(job(set_up, "--read src/file --write ../backup", "cp --parents src/file ../backup"));
+}
+
+#[test]
 fn a_denied_file_reaches_no_copy_archive_or_commit() {
     let set_up =
         format!("mkdir config deploy; echo {SECRET} > config/.env; echo live > deploy/.env");

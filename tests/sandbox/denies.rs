@@ -100,7 +100,7 @@ fn holding_a_parent_does_not_stop_renames_into_it() {
         "import os; os.rename('file', 'src/file'); os.link('src/file', 'src/conf/file')",
     )
     .ok();
-    assert_eq!(w.sh("--write . --deny src/conf/key", "ls -A /.held").ok(), "");
+    w.sh("--write . --deny src/conf/key", "cat /.held/key").denied("No such file");
 }
 
 #[test]

@@ -134,3 +134,46 @@ fn a_grant_at_the_top_of_home_is_a_directory_and_no_link() {
     w.sh(&flags, "cat ~/work/.env").denied("Permission denied");
     w.sh(&flags, "touch ~/data/new").denied("Read-only");
 }
+
+#[test]
+fn a_change_to_a_mere_link_fails_the_run() {
+    let w = World::new();
+    w.write("~/code/p/file", "");
+    w.write("~/todo", "old");
+    let (project, todo) = (w.name("~/code/p"), w.name("~/todo"));
+    w.sh(&format!("--write {project}"), "rm -r ~/code").says(125, &["~/code", "only a link"]);
+    for flags in ["--home ../kept", "--isolation landlock"] {
+        let ran = w.sh(&format!("{flags} --write {todo}"), "sed -i s/old/new/ ~/todo");
+        ran.says(125, &["~/todo", &todo]);
+    }
+    w.sh(&format!("--write {project}"), "rm ~/code/p/file").ok();
+}
+
+#[test]
+fn what_may_be_an_only_copy_is_saved_wherever_it_came_from() {
+    let moves = [
+        ("--repo . --write ../outside", "mv ../outside/secret ~", 0),
+        ("--write ../home/.cache/app", "cd ~/.cache/app; mv secret ..", 0),
+        ("--write ../outside", "mkdir -p ~/a/.gradle; mv ../outside/secret ~/a/.gradle", 0),
+        ("--write ../outside --max-private 1M", "mv ../outside/secret ~; truncate -s 1T ~/a", 125),
+    ];
+    for (flags, line, status) in moves {
+        let w = World::new();
+        w.write("~/.cache/app/secret", SECRET);
+        w.sh(flags, line).says(status, &["a copy stays"]);
+        assert_eq!(
+            w.host("find ~/.cache/safe-cli -name secret | xargs cat").ok(),
+            SECRET,
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn a_service_with_no_home_has_its_leftovers_saved_in_its_temporary_directory() {
+    let w = World::new();
+    w.write("../no-home", "");
+    let mut command = w.exec("--write .", &["sh", "-c", "echo kept > ~/state"]);
+    command.env("HOME", w.path("../no-home")).env("TMPDIR", w.path("../outside")).run().ok();
+    assert_eq!(w.host("cat ../outside/safe-cli-leftovers-*/home/state").ok(), "kept");
+}

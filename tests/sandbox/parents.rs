@@ -14,7 +14,7 @@ fn an_ungranted_working_directory_can_be_neither_listed_nor_changed() {
         run("--read data", "ls -A").denied("Permission denied");
         assert_eq!(run("--read data", "cat data; touch ~/state").ok(), "data");
     }
-    for directory in ["/", "/tmp", "/var/tmp", "/usr", "/etc", "/dev"] {
+    for directory in ["/", "/tmp", "/var/tmp", "/usr", "/etc", "/dev", "/proc"] {
         let run = |line| w.exec("", &["sh", "-c", line]).current_dir(directory).run();
         run("echo x > result").denied("Read-only");
         run("ls").denied("Permission denied");

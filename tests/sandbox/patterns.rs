@@ -168,3 +168,19 @@ fn only_a_pattern_walks_the_tree() {
     };
     assert!(listed("**/.env") && !listed("literal"));
 }
+
+#[test]
+fn a_deny_is_read_as_it_was_meant_or_refused() {
+    let w = project();
+    assert_eq!(
+        unreadable(&w, &["--deny", "/k.pem", "--deny", "/secrets/"]),
+        ["k.pem", "secrets/x"]
+    );
+    w.write("~/data/key", SECRET);
+    w.sh("--read ../home/data --deny ~/data/key", "cat ~/data/key").denied("Permission denied");
+    w.sh("--read conf --cwd conf --deny a.key", "cat a.key").refused(&["does not exist"]);
+    w.sh("--read . --deny ${CWD}/conf/*", "cat conf/a.key").refused(&["outside the quotes"]);
+    w.link("link.pem", "conf/a.key");
+    w.sh("--read link.pem --deny *.pem", "cat conf/a.key").denied("Permission denied");
+    assert_eq!(w.sh("--read link.pem", "cat link.pem").ok(), SECRET);
+}

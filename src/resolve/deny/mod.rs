@@ -83,8 +83,8 @@ impl Denies {
         Ok(())
     }
 
-    /// Refuses a deny that keeps the command from starting, or that names nothing beneath a grant:
-    /// that is most often a misspelling, which would leave the real file open.
+    /// Refuses a deny that keeps the command from starting, or that names nothing although it is
+    /// relative or beneath a grant: that is most often a misspelling, which would leave the real file open.
     pub(super) fn check(
         &self,
         caller: &Caller,
@@ -102,7 +102,7 @@ impl Denies {
         for rule in policy.deny.iter().filter(is_required) {
             if let Ok(found) = caller.resolve(&rule.value.path)
                 && found.about.is_none()
-                && tree.host(&found.path).is_some()
+                && (tree.host(&found.path).is_some() || rule.value.path.is_relative())
                 && !self.is_inside_another(&found.path)
             {
                 return Err(Error::AbsentDeny { origin: rule.origin.clone(), path: found.path });

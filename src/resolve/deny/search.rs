@@ -42,7 +42,11 @@ pub(super) fn matches<'a>(
     let anchored =
         Matcher::new(patterns, &lines, |pattern| pattern.base.is_some() || pattern.is_exception)?;
 
+    // A grant can name a link that is outside every tree that is walked.
     let mut found = Vec::new();
+    for link in grants::of_user(caller, policy).into_iter().flat_map(|grant| grant.links) {
+        found.extend(all.find(&link.path, false).map(|index| (Some(index), link.path)));
+    }
     for root in outermost(&roots) {
         // As in git, a pattern with no base does not match the directory that it is given in.
         let is_above_cwd =
