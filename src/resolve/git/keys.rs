@@ -42,7 +42,8 @@ const INERT: &str = "\
     receive.denycurrentbranch receive.denydeletes receive.denynonfastforwards \
     receive.fsckobjects submodule.active submodule.fetchjobs submodule.recurse tar.umask \
     transfer.fsckobjects uploadpack.allowanysha1inwant uploadpack.allowfilter \
-    user.email user.name user.signingkey user.useconfigonly";
+    branch.gh-merge-base core.hidedotfiles format.pretty gc.writecommitgraph \
+    maintenance.strategy user.email user.name user.signingkey user.useconfigonly";
 
 /// Settings that run nothing, and that belong to one repository or can hold a secret.
 const INERT_AND_LOCAL: &str = "\
@@ -116,9 +117,13 @@ pub(super) fn names_file(setting: &Setting) -> bool {
     lists(FILES, &setting.name)
 }
 
+pub(super) fn is_command(setting: &Setting) -> bool {
+    lists(COMMANDS, &setting.name)
+}
+
 /// The words of a command that look like paths, such as its script's.
 pub(super) fn paths_in_command(setting: &Setting, home: &Path) -> Vec<PathBuf> {
-    if !lists(COMMANDS, &setting.name) && !lists(HOST_COMMANDS, &setting.name) {
+    if !is_command(setting) && !lists(HOST_COMMANDS, &setting.name) {
         return Vec::new();
     }
     let words = setting.value.split(|byte| b" \t\n\"'|;&()<>!=".contains(byte));
@@ -136,7 +141,14 @@ pub(super) fn expand_home(word: &Path, home: &Path) -> PathBuf {
 pub(super) fn is_harmless(setting: &Setting) -> bool {
     let (name, value) = (&*setting.name, &*setting.value);
     match name {
-        "core.hookspath" => value == b"/dev/null",
+        "core.attributesfile" | "core.excludesfile" | "core.hookspath" => value == b"/dev/null",
+        "core.protecthfs" | "core.protectntfs" => setting.is_true(),
+        // Git reads only commit ids from this file, and ignores `safe` in a repository's config.
+        "blame.ignorerevsfile" | "safe.barerepository" | "safe.directory" => true,
+        "credential.helper" => value.is_empty(),
+        "merge.driver" => matches!(value, b"true" | b"false"),
+        // With `%n`, or by naming a `pretty` format that has it, this adds `exec` lines to a rebase.
+        "rebase.instructionformat" => false,
         "core.fsmonitor" => !setting.is_true(),
         "core.editor" | "core.pager" | "sequence.editor" => {
             matches!(value, b"" | b":" | b"true" | b"cat")

@@ -210,3 +210,26 @@ fn ordinary_work_passes_untouched() {
         assert_eq!(w.host("find . -name '*.blocked-*'; git -C h config core.editor").ok(), "mine");
     });
 }
+
+#[test]
+fn a_format_that_adds_steps_to_a_rebase_is_taken_out() {
+    is_disarmed(
+        "git clone -q . r; git -C r config rebase.instructionFormat \"%s%nexec $RUN\"",
+        "GIT_SEQUENCE_EDITOR=true git -C r rebase -i --root",
+    );
+}
+
+#[test]
+fn the_settings_with_which_a_test_suite_isolates_its_repositories_stand() {
+    let w = repository();
+    let line = "set -e; git init -q r; put() { git -C r config \"$@\"; }
+        put credential.helper ''; put core.excludesFile /dev/null; put core.protectNTFS true
+        put safe.directory '*'; put merge.ours.driver true; put maintenance.strategy none
+        put blame.ignoreRevsFile .revs; put format.pretty oneline";
+    w.sh("--write .", line).ok();
+    for setting in ["credential.helper store", "core.protectNTFS false", "merge.ours.driver x"] {
+        repository()
+            .sh("--write .", &format!("git init -q r; git -C r config {setting}"))
+            .says(125, &["which git would obey"]);
+    }
+}
