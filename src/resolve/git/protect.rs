@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use super::config::{self, MAX_INCLUDE_DEPTH, Setting};
 use super::config_writes::ConfigWrites;
 use super::guard::{Absent, Guards, Writable};
-use super::repository::Repository;
+use super::repository::{self, Repository};
 use super::survey::{Site, Survey, file_id};
 use super::vet::{Baseline, TODO_LIST};
 use super::{Error, hooks, keys, user};
 use crate::host::{self, Caller, Resolved};
+use crate::plan::{Kind, Mask};
 use crate::resolve::Tree;
 
 /// How deep the names of submodules go, nested ones included.
@@ -158,6 +159,9 @@ impl Shield<'_> {
             ConfigWrites::watch(&config, root, &mut self.config_writes);
         }
         for own in children(&directory.join("worktrees")).into_iter().chain([directory.clone()]) {
+            if own != *directory {
+                self.keep_worktree(&own);
+            }
             // `commondir` makes git take the hooks and the config from another directory.
             self.file(&own.join("commondir"));
             self.config(&own.join("config.worktree"), Scope::Repository(root), 0)?;
@@ -168,6 +172,19 @@ impl Shield<'_> {
             self.baseline.git_directories.extend(metadata.as_deref().map(file_id));
         }
         self.modules(&directory.join("modules"), depth)
+    }
+
+    /// `git worktree prune` and `git gc` delete the index and HEAD of a linked worktree whose `.git`
+    /// they cannot find. So one that is not granted still has that name, which cannot be opened.
+    fn keep_worktree(&mut self, own: &Path) {
+        if let Some(pointer) = repository::follow(self.caller, &own.join("gitdir"), b"")
+            && pointer.is_file()
+            && pointer.path.ends_with(".git")
+            && self.tree.host(&pointer.path).is_none()
+        {
+            self.tree.route(&pointer);
+            self.tree.insert(pointer.path, Kind::Ungranted(Mask::File));
+        }
     }
 
     fn modules(&mut self, directory: &Path, depth: usize) -> Result<(), Error> {

@@ -159,7 +159,7 @@ pub(in crate::resolve) fn find(
 }
 
 /// Resolves the path that a one-line file holds, from the file's directory.
-fn follow(caller: &Caller, file: &Path, prefix: &[u8]) -> Option<Resolved> {
+pub(super) fn follow(caller: &Caller, file: &Path, prefix: &[u8]) -> Option<Resolved> {
     let text = host::read_settings(file).ok()?;
     let path = text.strip_prefix(prefix)?.trim_ascii();
     caller.existing(&file.parent()?.join(OsStr::from_bytes(path)))

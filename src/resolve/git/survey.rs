@@ -16,7 +16,7 @@ use super::guard::Writable;
 use super::quarantine::Quarantine;
 
 /// In units of one directory entry, which takes about a quarter of a microsecond to read.
-const BUDGET: usize = 2600;
+const BUDGET: usize = 8000;
 const COST_OF_LOOKING: usize = 16;
 const COST_OF_LISTING: usize = 24;
 /// A repository's mounts cost more than this, so each of the first few hundred pays for itself.

@@ -127,3 +127,35 @@ fn a_script_that_a_setting_runs_is_guarded() {
     w.sh("--write .", "mkdir other; cp -r .git tools other; echo >> other/tools/watch")
         .says(125, &["other/tools/watch, which git would obey"]);
 }
+
+#[test]
+fn a_project_of_four_hundred_directories_is_checked_after_the_shortest_run() {
+    let w = repository();
+    w.host("mkdir -p part{1..20}/module{1..19} && git init -q ../armed && git -C ../armed config core.fsmonitor x && sleep 0.05").ok();
+    let plant = "for place in part*/module7; do mkdir $place/.git $place/.git/{objects,refs}
+        cp ../armed/.git/{HEAD,config} $place/.git; done";
+    w.sh("--write . --read ../armed", plant).says(125, &["(core.fsmonitor)"]);
+    assert_eq!(w.host("cat part*/module7/.git/config | grep -c fsmonitor; true").ok(), "0");
+}
+
+#[test]
+fn two_hundred_repositories_two_levels_down_are_read_only() {
+    let w = World::new();
+    w.host("git init -q --template= ../one && mkdir -p ../one/{docs,src/a,tests}").ok();
+    w.host("for owner in {1..40}; do mkdir $owner; for n in {1..5}; do cp -r ../one $owner/$n; done; done").ok();
+    let writable = "for config in */*/.git/config; do [ ! -w $config ] || echo $config; done";
+    assert_eq!(w.sh("--write .", writable).ok(), "");
+    assert_eq!(w.sh("--write . --write 7/3/.git/config", writable).ok(), "7/3/.git/config");
+}
+
+#[test]
+fn pruning_keeps_a_worktree_that_is_not_granted() {
+    let w = repository();
+    w.host("git worktree add -q ../side && git worktree add -q ../gone && rm -r ../gone").ok();
+    let before = w.state(".git/worktrees/side");
+    let listed = w.sh("--write .", "git worktree prune; git worktree list --porcelain").ok();
+    assert!(listed.contains("/side\n"), "{listed}");
+    assert_eq!(w.state(".git/worktrees/side"), before);
+    w.sh("--write .", "git gc -q").ok();
+    w.sh("--write .", "cat ../side/.git").denied("Permission denied");
+}
