@@ -160,6 +160,7 @@ impl Workspace {
         let copies = view.0.iter().map(|[original, copy]| copy::tree(original, copy, &masked));
         let manifest = copies.collect::<Result<Vec<_>, _>>()?.swap_remove(0);
         let redacted = repo.secrets.redact(caller, &repo.git, &view)?;
+        repo.secrets.exclude_hidden(&view);
         let name =
             |path: &PathBuf| path.strip_prefix(root).unwrap_or(path).to_string_lossy().into();
         let hidden = repo.secrets.hidden.iter().filter(|path| masked.contains(*path));

@@ -176,3 +176,33 @@ fn a_reflog_loses_its_credentials_and_keeps_the_rest_in_either_ref_format() {
         assert!(w.sh("--policy git --repo .", line).ok().contains(SECRET));
     }
 }
+
+#[test]
+fn git_adds_and_stashes_everything_but_a_hidden_file_that_is_not_ignored() {
+    let w = project();
+    w.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.test\n");
+    w.write("id_ed25519", SECRET);
+    w.write("src/[my] server.pem", SECRET);
+    let line = "set -e; echo new > new; git stash -qu; git stash pop >&2; git add -A; git status -s";
+    assert_eq!(w.sh(AGENT, line).ok(), "A  new");
+    w.host("rm -r .git/info").ok();
+    assert_eq!(w.sh(AGENT, line).ok(), "A  new");
+    w.sh(AGENT, "cat id_ed25519").denied("Permission denied");
+    assert!(w.host("git status -s").ok().contains("?? id_ed25519"));
+}
+
+#[test]
+fn a_filter_with_a_secret_in_its_command_line_is_hidden_and_fails() {
+    let w = project();
+    w.write(".gitattributes", "*.enc filter=crypt\n*.up filter=upper\n");
+    w.host(&format!(
+        "git config filter.crypt.clean 'cat; : -k {SECRET}'; git config filter.crypt.required false
+        git config filter.upper.clean 'tr a-z A-Z'; git config user.apiKey {SECRET}"
+    ))
+    .ok();
+    let line = format!("echo a > a.up; git add a.up; git show :a.up; {FIND_SECRET}");
+    assert_eq!(w.sh(AGENT, &line).ok(), "A");
+    let add = "echo a > a.enc; git add a.enc";
+    w.sh(AGENT, add).says(128, &["needs --read .git/config"]);
+    w.sh(&format!("{AGENT} --read .git/config"), add).ok();
+}

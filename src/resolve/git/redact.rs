@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Captures, Regex};
 
-use super::config;
+use super::{config, keys};
 use crate::host::Caller;
 
 /// The sections that decide how git treats the local repository. Any other is left out, since
@@ -17,8 +17,11 @@ const LOCAL_SECTIONS: &str = "add advice am apply blame branch checkout clean co
     remote repack rerere revert sparse splitindex stash status submodule tag user worktree";
 
 /// In those sections, a key that contains one of these is left out too.
-const CREDENTIAL_KEYS: [&str; 9] = [
+const CREDENTIAL_KEYS: [&str; 12] = [
+    "api-key",
+    "apikey",
     "auth",
+    "credential",
     "header",
     "pass",
     "proxy",
@@ -28,6 +31,10 @@ const CREDENTIAL_KEYS: [&str; 9] = [
     "token",
     "uploadpack",
 ];
+
+/// This replaces a command line that may hold a secret. Without one, git would go on unfiltered.
+const FAILING_COMMAND: &str =
+    "echo safe-cli: this command may hold a secret, and needs --read .git/config >&2; false";
 
 /// The scheme, the user and password, the host and path, and the query.
 static URL: LazyLock<Regex> = LazyLock::new(|| {
@@ -66,7 +73,7 @@ pub fn redact_config(
     let is_comment = |line: &[u8]| matches!(line.trim_ascii_start(), [b'#' | b';', ..]);
     let mut is_changed =
         text.split(|&byte| byte == b'\n').any(is_comment) || *redact_urls(text) != *text;
-    let mut kept = Vec::new();
+    let (mut kept, mut required) = (Vec::new(), Vec::new());
     for setting in config::parse(text).settings {
         let (section, rest) = setting.name.split_once('.').unwrap_or_default();
         // `[branch.main]` is the old way to write `[branch "main"]`.
@@ -84,8 +91,15 @@ pub fn redact_config(
             is_changed = true;
             continue;
         }
-        let (subsection, value) = (subsection.map(redact_urls), redact_urls(&setting.value));
+        let (subsection, mut value) = (subsection.map(redact_urls), redact_urls(&setting.value));
+        if keys::is_command(&setting) && keys::may_hold_secret(&setting.value) {
+            (value, is_changed) = (FAILING_COMMAND.as_bytes().into(), true);
+            if section == "filter" {
+                required.extend(config::write("filter.required", subsection.as_deref(), "true"));
+            }
+        }
         kept.extend(config::write(&format!("{section}.{key}"), subsection.as_deref(), value));
     }
+    kept.extend(required);
     is_changed.then_some(kept)
 }

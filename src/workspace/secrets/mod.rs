@@ -9,7 +9,7 @@
 mod names;
 mod scan;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -18,7 +18,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::{Mode, mkdirat};
 
 pub use self::scan::find;
 use super::{Error, View, at};
@@ -31,6 +32,8 @@ use crate::resolve;
 pub struct Secrets {
     /// The files and directories to mask.
     pub hidden: BTreeSet<PathBuf>,
+    /// For each shared git directory, the hidden names that git does not ignore.
+    unignored: BTreeMap<PathBuf, Vec<PathBuf>>,
     /// Git's config files.
     configs: Vec<PathBuf>,
     /// Git's other files that can quote a URL.
@@ -70,9 +73,46 @@ impl Secrets {
         Ok(redacted)
     }
 
+    /// Has git in the copy ignore what is hidden, since `git add -A` and `git stash -u` stop at a
+    /// file that they cannot read.
+    pub fn exclude_hidden(&self, view: &View) {
+        for (directory, names) in &self.unignored {
+            let Some(info) = view.copy_of(&directory.join("info")) else { continue };
+            let rules: Vec<_> = names.iter().flat_map(|name| ignore_rule(name)).collect();
+            // If this is a link or is denied, git fails loudly at the hidden file.
+            let _ = append_excludes(&info, &rules);
+        }
+    }
+
     fn is_hidden(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.hidden.contains(above))
     }
+}
+
+/// A line that matches only `name`, with a line break before it.
+fn ignore_rule(name: &Path) -> Vec<u8> {
+    let mut rule = b"\n/".to_vec();
+    for &byte in name.as_os_str().as_bytes() {
+        match byte {
+            b'\n' | b'\r' => rule.push(b'?'),
+            b'*' | b'?' | b'[' | b'\\' | b' ' => rule.extend([b'\\', byte]),
+            _ => rule.push(byte),
+        }
+    }
+    rule
+}
+
+/// Follows no link, as the copy has the original's.
+fn append_excludes(info: &Path, rules: &[u8]) -> io::Result<()> {
+    let git_directory = tree::open(info.parent().unwrap_or(info), OFlag::O_DIRECTORY)?;
+    match mkdirat(&git_directory, "info", Mode::S_IRWXU) {
+        Ok(()) | Err(Errno::EEXIST) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let info = tree::open(info, OFlag::O_DIRECTORY)?;
+    let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_NOFOLLOW;
+    let file = openat(&info, "exclude", flags | OFlag::O_CLOEXEC, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    File::from(file).write_all(&[rules, b"\n"].concat())
 }
 
 /// Has git delete, in the copy, the reflog entries that quote a credential. Says whether there were any.

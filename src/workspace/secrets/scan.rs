@@ -122,6 +122,10 @@ impl Scan<'_> {
                 && !work_tree.tracked.contains_key(path)
                 && beneath.any(is_secret);
             if !is_open && (is_masked_whole || is_secret(one)) && self.hide(path.clone()) {
+                if let Some(git) = work_tree.git.as_ref().filter(|_| !ignored.contains(&**path)) {
+                    let name = path.strip_prefix(work_tree.root).expect("it is in the work tree");
+                    self.secrets.unignored.entry(git.common.clone()).or_default().push(name.into());
+                }
                 continue;
             }
             match *kind {
