@@ -262,3 +262,14 @@ fn why_does_not_call_an_ungranted_file_denied_that_git_prints() {
         "denied: no rule grants it\n"
     );
 }
+
+#[test]
+fn the_agent_policy_is_said_to_hide_the_secrets_of_a_workspace() {
+    let w = World::new();
+    w.write(".gitignore", ".env\n");
+    w.commit();
+    w.write(".env", "");
+    prints(&w, "why agent read .env", 1, &["with --repo", "unless --read names it"]);
+    assert!(section(&w, "agent", "Cannot open").contains("with --repo, the ignored"));
+    assert!(!tool(&w, "explain git").out.contains("with --repo"));
+}

@@ -159,6 +159,10 @@ impl Explanation {
             };
             self.add(title, path.display(), Source { why: Some(why), ..denied.source.clone() });
         }
+        if survey.policy.git.hide_secrets {
+            let what = "with --repo, the ignored and untracked files that may be secrets";
+            self.add(DENIED, what, Source::ours("\"hide_secrets\"; --read PATH grants one"));
+        }
         if survey.patterns.denying().next().is_some() {
             let why = Source::ours("it covers what it matches when a run starts");
             self.add(UNENFORCED, "a pattern, for a file made later", why);

@@ -34,6 +34,13 @@ impl Survey<'_> {
         if key == Key::Write {
             answer.notes.extend(self.note_on_home(&reach));
         }
+        if key == Key::Read && self.policy.git.hide_secrets && !path.is_dir() {
+            answer.notes.extend(repository_of(self.caller, &reach.path).map(|_| {
+                "with --repo, and in agent mode, a file that git does not track is hidden if it is \
+                 ignored or looks like a secret, unless --read names it"
+                    .into()
+            }));
+        }
         if key == Key::Execute {
             answer.notes.extend(self.note_on_search_path(&path));
         }
