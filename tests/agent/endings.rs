@@ -78,6 +78,9 @@ fn verify_runs_in_the_sandbox_on_the_result_and_changes_no_patch() {
                 && !log.contains("API_KEY"),
             "{log}"
         );
+        let in_processes = "grep -qs PATH /proc/self/environ && ! grep -qs API_KEY /proc/*/environ";
+        verify(in_processes).ok();
+        bed.w.host("git checkout -q a.txt").ok();
         verify("grep two a.txt && echo three | tee a.txt > more").ok();
         assert!(bed.w.read("a.txt") == "two\n" && !bed.w.exists("more"));
     });
