@@ -183,7 +183,8 @@ fn git_adds_and_stashes_everything_but_a_hidden_file_that_is_not_ignored() {
     w.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.test\n");
     w.write("id_ed25519", SECRET);
     w.write("src/[my] server.pem", SECRET);
-    let line = "set -e; echo new > new; git stash -qu; git stash pop >&2; git add -A; git status -s";
+    let line =
+        "set -e; echo new > new; git stash -qu; git stash pop >&2; git add -A; git status -s";
     assert_eq!(w.sh(AGENT, line).ok(), "A  new");
     w.host("rm -r .git/info").ok();
     assert_eq!(w.sh(AGENT, line).ok(), "A  new");
