@@ -72,6 +72,9 @@ pub(super) fn add_ungranted(caller: &Caller, policy: &Policy, cwd: &Path, tree: 
     let grants = grants::of_user(caller, policy);
     let starts = grants.iter().filter_map(|grant| grant.path.parent());
     let starts = starts.chain(Some(cwd).filter(|cwd| !cwd.starts_with(OWN)));
+    // The ungranted worktrees of a granted repository have their `.git` already.
+    let worktrees = tree.ungranted().filter(|path| path.ends_with(".git"));
+    let starts = starts.chain(worktrees.filter_map(Path::parent));
     let mut directories: BTreeSet<PathBuf> = BTreeSet::new();
     for directory in starts.flat_map(Path::ancestors) {
         if !is_system(directory) && is_parent(directory, tree) {

@@ -78,6 +78,11 @@ impl Tree {
         matches!(self.scaffold.get(path.as_os_str()), Some(Kind::Ungranted(_)))
     }
 
+    pub(super) fn ungranted(&self) -> impl Iterator<Item = &Path> {
+        let entries = self.scaffold.iter().filter(|(_, kind)| matches!(kind, Kind::Ungranted(_)));
+        entries.map(|(path, _)| Path::new(path))
+    }
+
     pub(super) fn exactly(&self, path: &Path) -> Option<&Kind> {
         self.nodes.get(path.as_os_str())
     }
