@@ -209,3 +209,15 @@ fn git_fails_where_a_setting_cannot_be_carried() {
         inside(&w, "true", "--write . --read ~/more", COMMIT).ok();
     }
 }
+
+#[test]
+fn a_conditional_include_applies_under_both_names_of_a_repository() {
+    let w = World::new();
+    w.write("~/.gitconfig", "[includeIf \"gitdir:~/work/\"]\npath = work.config\n");
+    w.write("~/work.config", "[user]\nemail = work@example.org\n");
+    w.host("git init -q ~/work").ok();
+    for name in ["~/work".into(), w.name("~/work")] {
+        let ran = w.sh("--write ../home/work", &format!("git -C {name} config user.email"));
+        assert_eq!(ran.ok(), "work@example.org", "{name}");
+    }
+}

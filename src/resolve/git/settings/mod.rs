@@ -342,7 +342,19 @@ impl Carrier<'_> {
         if text.is_empty() {
             return text;
         }
-        config::write("includeif.path", Some(condition), self.view.add(text).as_os_str().as_bytes())
+        let file = self.view.add(text);
+        let include = |condition: &[u8]| {
+            config::write("includeif.path", Some(condition), file.as_os_str().as_bytes())
+        };
+        // A repository under the user's home can have a second path inside, under the private home.
+        let home = [b":", &*escape_glob(self.view.caller.real_home()), b"/"].concat();
+        match memchr::memmem::find(condition, &home).filter(|_| condition.starts_with(b"gitdir")) {
+            Some(colon) => {
+                let (kind, rest) = (&condition[..colon], &condition[colon + home.len()..]);
+                [include(condition), include(&[kind, b":~/", rest].concat())].concat()
+            }
+            None => include(condition),
+        }
     }
 }
 
