@@ -29,7 +29,8 @@ fn if_any_call_of_the_set_up_fails_the_command_never_starts() {
                     .run();
                 let log = w.read("../log");
                 // From our own start to the command's.
-                let set_up = log.split("execve(").nth(1).unwrap();
+                let set_up =
+                    log.split("execve(").nth(1).unwrap_or_else(|| panic!("{call} {turn}: {ran:?}"));
                 let Some(failed) = set_up.lines().rfind(|line| line.contains("INJECTED")) else {
                     assert!(turn > 1 && ran.out == "started\n", "{call} is never made: {ran:?}");
                     break;

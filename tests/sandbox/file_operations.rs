@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use proptest::collection::vec;
@@ -108,6 +108,8 @@ fn read_state(top: &Path, directory: &Path, state: &mut State) {
         };
         state.insert(path.strip_prefix(top).unwrap().into(), (metadata.mode(), contents));
         if metadata.is_dir() {
+            // A copy that failed can have the mode of a directory that it could not list.
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).unwrap();
             read_state(top, &path, state);
         }
     }
@@ -116,16 +118,21 @@ fn read_state(top: &Path, directory: &Path, state: &mut State) {
 impl Case {
     fn script(&self, top: &Path) -> String {
         let up = "../".repeat(self.cwd.split('/').filter(|name| *name != ".").count());
-        let lines = self.steps.iter().map(|(operation, file, directory, parent, is_relative)| {
-            let start = if *is_relative { up.clone() } else { format!("{}/", top.display()) };
-            let words = operation.split(' ').map(|word| match word.split_at(1) {
-                ("F", rest) => format!("{start}{file}{rest}"),
-                ("D", rest) => format!("{start}{directory}{rest}"),
-                ("N", rest) => format!("{start}{parent}/new{rest}"),
-                _ => word.into(),
-            });
-            words.collect::<Vec<_>>().join(" ")
-        });
+        // After one of these, a relative path could lead out of the tree in the run outside.
+        let is_last = |step: &(&str, _, _, _, _)| ["mv D N", "ln -s F N"].contains(&step.0);
+        let count = self.steps.iter().position(is_last).map_or(usize::MAX, |last| last + 1);
+        let lines = self.steps.iter().take(count).map(
+            |(operation, file, directory, parent, is_relative)| {
+                let start = if *is_relative { up.clone() } else { format!("{}/", top.display()) };
+                let words = operation.split(' ').map(|word| match word.split_at(1) {
+                    ("F", rest) => format!("{start}{file}{rest}"),
+                    ("D", rest) => format!("{start}{directory}{rest}"),
+                    ("N", rest) => format!("{start}{parent}/new{rest}"),
+                    _ => word.into(),
+                });
+                words.collect::<Vec<_>>().join(" ")
+            },
+        );
         lines.collect::<Vec<_>>().join("\n")
     }
 
