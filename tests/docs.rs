@@ -13,7 +13,7 @@ const CI: &str = include_str!("../.ci/run");
 
 const PROJECT: &str = r#"
 git init -q -b main; git config user.name Test; git config user.email test@example.test
-git config http.sslCAInfo ca.pem; cp ../ca.pem .; touch .env; mkdir src ci
+git config http.sslCAInfo ca.pem; cp ../ca.pem .; echo KEY=made-up > .env; echo .env > .gitignore; mkdir src ci
 printf 'all:\n\ttouch made\ntest:\n\ttrue\n' > Makefile; echo 'Be brief.' > review.md
 printf '[package]\nname = "sample"\nedition = "2021"\n' > Cargo.toml; touch src/lib.rs
 echo '{"version": 1, "extends": ["default"]}' > ci/policy.json

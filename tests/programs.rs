@@ -133,6 +133,10 @@ fn an_offline_cargo_build_through_rustup_under_home() {
         w.name("~/.cargo/registry")
     );
     assert_eq!(run(&obvious, &["cargo", "run", "-q", "--offline"]).ok(), "42");
+    let install = ["cargo", "install", "-q", "--path", "."];
+    run("--policy rust --write .", &install).denied("Read-only");
+    run("--policy rust --write .", &[&install[..], &["--root", "out"]].concat()).ok();
+    assert_eq!(w.host("out/bin/sample").ok(), "42");
     run("--policy rust", &["cat", &w.name("~/.cargo/credentials.toml")]).denied("No such file");
 }
 

@@ -88,8 +88,12 @@ impl Command {
         read "read";
         /// Makes a path visible and writable.
         write "write";
-        /// Masks a path, whatever grants it.
+        /// Keeps a path, or what a `.gitignore` pattern matches, from being opened.
         deny "deny";
+        /// Grants a program on `PATH`, with what it needs to start.
+        program "program";
+        /// Uses a directory as home, and keeps it between runs.
+        home "home";
         /// `HOST`, `HOST:PORT` or `*.SUFFIX`, through the proxy.
         allow_host "allow-host";
         /// Adds your key to the requests of a route. The command gets a placeholder.

@@ -24,6 +24,9 @@ class Options(TypedDict, total=False):
     read: Paths
     write: Paths
     deny: Paths
+    """Paths, or patterns as in `.gitignore`."""
+    program: Sequence[str]
+    home: StrPath
     env: Mapping[str, str]
     """Variables to set, beside those that the policy passes."""
     env_pass: Sequence[str]
