@@ -23,6 +23,10 @@ fn message(blocks: &[Value]) -> Vec<Value> {
     [json!({"type": "message_start"})].into_iter().chain(blocks).chain(end).collect()
 }
 
+/// Each protocol, with the route that serves it.
+const PROTOCOLS: [(&str, &str); 4] =
+    [("messages", "anthropic"), ("responses", "openai"), ("chat", "openai"), ("gemini", "gemini")];
+
 #[test]
 fn the_cli_has_no_prompt_no_key_and_nothing_of_the_users() {
     with(stand_in, |bed| {
@@ -111,12 +115,7 @@ fn a_request_that_would_have_the_vendor_fetch_or_store_something_never_leaves() 
 #[test]
 fn the_broker_puts_back_a_model_that_the_cli_replaced() {
     with(stand_in, |bed| {
-        for (protocol, route) in [
-            ("messages", "anthropic"),
-            ("responses", "openai"),
-            ("chat", "openai"),
-            ("gemini", "gemini"),
-        ] {
+        for (protocol, route) in PROTOCOLS {
             bed.vendor.reply(Reply::hello());
             bed.run(&format!("--adapter {}", described(protocol, route, "remap")(bed.w).adapter))
                 .ok();
@@ -236,12 +235,7 @@ fn a_key_is_blotted_out_of_the_answer_unless_it_is_a_mere_word() {
 #[test]
 fn a_reply_with_no_stream_is_read_too() {
     with(stand_in, |bed| {
-        for (protocol, route) in [
-            ("messages", "anthropic"),
-            ("responses", "openai"),
-            ("chat", "openai"),
-            ("gemini", "gemini"),
-        ] {
+        for (protocol, route) in PROTOCOLS {
             let flag = format!("--adapter {}", described(protocol, route, "whole")(bed.w).adapter);
             bed.vendor.reply(Reply::hello());
             assert_eq!(bed.run(&flag).ok(), "Hello from mock.");
