@@ -176,9 +176,10 @@ fn find(plan: &Plan, inside: &Path, directory: &OwnedFd, files: &mut Vec<File>) 
             };
             if is_ours || is_cache(&name) && !planned.iter().any(is_above_grant) {
                 continue;
-            } else if metadata.is_dir() {
+            } else if metadata.is_dir() && source.as_os_str().len() < libc::PATH_MAX as usize {
                 pending.push(name);
-            } else if metadata.is_file() || metadata.is_symlink() {
+            } else if metadata.is_file() || metadata.is_symlink() || metadata.is_dir() {
+                // A directory that is too deep to list counts as a file, which cannot be saved.
                 files.push(File { source, shown: shown.join(name), metadata });
             }
         }

@@ -177,3 +177,16 @@ fn a_service_with_no_home_has_its_leftovers_saved_in_its_temporary_directory() {
     command.env("HOME", w.path("../no-home")).env("TMPDIR", w.path("../outside")).run().ok();
     assert_eq!(w.host("cat ../outside/safe-cli-leftovers-*/home/state").ok(), "kept");
 }
+
+#[test]
+fn a_leftover_that_is_too_deep_to_save_fails_the_run() {
+    let bury = |depth: usize| {
+        let descend = "os.mkdir('d' * 200); os.chdir('d' * 200)";
+        format!(
+            "import os; os.chdir(os.environ['HOME'])\nfor _ in range({depth}): {descend}\nopen('f', 'w')"
+        )
+    };
+    let w = World::new();
+    w.python("--write .", &bury(25)).says(125, &["is lost"]);
+    w.python("--write .", &bury(5)).says(0, &["a copy stays"]);
+}
