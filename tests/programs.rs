@@ -45,8 +45,9 @@ fn by_default(line: &str, expected: &str) {
 
 #[test]
 fn bash_pipelines_and_the_usual_tools() {
+    // `wc` keeps the pipe open as descriptor 3, so the pipeline ends only once `n` is written.
     by_default(
-        "seq 100 | awk '$1 % 7 == 0' | sort -rn | tee >(wc -l > n) | sed -n 1p; wait; diff <(echo 14) n; mkfifo p; echo x > p & cat p",
+        "seq 100 | awk '$1 % 7 == 0' | sort -rn | tee >(wc -l 3>&1 > n) | sed -n 1p; diff <(echo 14) n; mkfifo p; echo x > p & cat p",
         "98\nx",
     );
     by_default(
