@@ -104,16 +104,49 @@ pub fn each_directory<T: Send>(
             change.notify_all();
         }
     };
+    let found = on_every_core(work);
+    lock().failure.take().map_or(Ok(found), Err)
+}
+
+/// The results of `map` for each item and its index, in order, or one of its errors.
+pub fn map_in_parallel<I: Sync, T: Send, E: Send>(
+    items: &[I],
+    map: impl Fn(usize, &I) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
+    const BATCH: usize = 64;
+    let batches = Mutex::new(items.chunks(BATCH).enumerate());
+    let next = || batches.lock().expect("a panic aborts").next();
+    let work = || {
+        let mut done = Vec::new();
+        while let Some((number, batch)) = next() {
+            let results = batch.iter().zip(number * BATCH..).map(|(item, index)| map(index, item));
+            let results: Result<Vec<_>, _> = results.collect();
+            if results.is_err() {
+                while next().is_some() {}
+            }
+            done.push((number, results));
+        }
+        done
+    };
+    let mut done = if items.len() <= BATCH { work() } else { on_every_core(work) };
+    done.sort_unstable_by_key(|(number, _)| *number);
+    let mut all = Vec::with_capacity(items.len());
+    for (_, results) in done {
+        all.extend(results?);
+    }
+    Ok(all)
+}
+
+fn on_every_core<T: Send>(work: impl Fn() -> Vec<T> + Sync) -> Vec<T> {
     let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    let found = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         // At a limit on processes, the threads that did start do all the work.
-        let start = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
+        let start = |_| std::thread::Builder::new().spawn_scoped(scope, &work).ok();
         let others: Vec<_> = sys::without_signals(|| (1..count).map_while(start).collect());
         let mut found = work();
         others.into_iter().for_each(|other| found.extend(other.join().expect("a panic aborts")));
         found
-    });
-    lock().failure.take().map_or(Ok(found), Err)
+    })
 }
 
 /// Lists a directory, whatever mode the command left it with.

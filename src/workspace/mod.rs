@@ -5,10 +5,14 @@
 
 mod apply;
 mod changes;
+mod contents;
 mod copy;
+mod layers;
 mod ledger;
+mod record;
 mod repo;
 mod secrets;
+mod store;
 mod view;
 
 pub use repo::Repo;
