@@ -12,7 +12,7 @@ from ._launcher import StrPath
 class Agent:
     """Give it to `run` or `stream`. Most tasks need a longer `RunnerConfig.timeout_s`."""
 
-    repo: StrPath
+    repo: StrPath = "."
     """The top of the repository."""
     patch: StrPath | None = None
     """Where to write the patch. Otherwise it is kept in the cache."""
@@ -33,6 +33,10 @@ class Agent:
     """Bring in your own instructions for the CLI, such as `~/.claude/CLAUDE.md`."""
     read: Sequence[StrPath] = ()
     """Paths to show, read-only. This grants what is hidden as a possible secret."""
+    workspace: str | None = None
+    """The id of a kept workspace to go on in. If it is set, `repo` is not used."""
+    apply_autorun: bool = False
+    """As `apply`, and also bring the files that tools run on their own, such as `.envrc`."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,14 @@ class Work:
     """Files and directories that may hold secrets, and were masked. `Agent.read` grants one."""
     redacted: tuple[str, ...]
     """Git's own files that the agent got without their credentials."""
+    id: str | None = None
+    """The kept workspace, for `workspace` and `Agent.workspace`. None if nothing is kept."""
+    ignored_files: tuple[str, ...] = ()
+    """What changed among the files that git ignores. An apply brings them; no patch has them."""
+    withheld: tuple[str, ...] = ()
+    """What changed, and was left out of the apply or can never be applied."""
+    refs: tuple[str, ...] = ()
+    """The refs under `refs/safe-cli/` in your repository that have the agent's commits."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +121,7 @@ def _work(fields: dict[str, Any] | None) -> Work | None:
         return None
     file = fields.pop("patch_artifact")
     patch = file and Patch(file["path"], file["sha256"], file["bytes"])
-    for name in ("changed_files", "hidden", "redacted"):
-        fields[name] = tuple(fields[name])
-    return Work(patch=patch, **fields)
+    frozen: dict[str, Any] = {
+        name: tuple(one) if isinstance(one, list) else one for name, one in fields.items()
+    }
+    return Work(patch=patch, **frozen)

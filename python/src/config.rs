@@ -34,8 +34,10 @@ pub struct Config {
 #[derive(FromPyObject)]
 pub struct Tools {
     repo: PathBuf,
+    workspace: Option<String>,
     patch: Option<PathBuf>,
     apply: bool,
+    apply_autorun: bool,
     verify: Option<String>,
     max_turns: u64,
     max_requests: u64,
@@ -49,33 +51,21 @@ pub struct Tools {
 
 impl From<Tools> for Agent {
     fn from(tools: Tools) -> Self {
-        let Tools {
-            repo,
-            patch,
-            apply,
-            verify,
-            max_turns,
-            max_requests,
-            max_tokens,
-            allow_hosts,
-            read,
-            deny,
-            web_tools,
-            user_instructions,
-        } = tools;
         Self {
-            repo,
-            patch,
-            apply,
-            verify,
-            max_turns,
-            max_requests,
-            max_tokens,
-            allow_hosts,
-            read,
-            deny,
-            web_tools,
-            user_instructions,
+            repo: tools.repo,
+            workspace: tools.workspace,
+            patch: tools.patch,
+            apply: tools.apply,
+            apply_autorun: tools.apply_autorun,
+            verify: tools.verify,
+            max_turns: tools.max_turns,
+            max_requests: tools.max_requests,
+            max_tokens: tools.max_tokens,
+            allow_hosts: tools.allow_hosts,
+            read: tools.read,
+            deny: tools.deny,
+            web_tools: tools.web_tools,
+            user_instructions: tools.user_instructions,
         }
     }
 }

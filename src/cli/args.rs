@@ -115,14 +115,21 @@ pub struct Exec {
     pub rehearse: Option<u16>,
 
     /// Show the command a copy of this repository, and keep its changes as a patch
-    #[arg(short, long, value_name = "DIR", help_heading = "Workspace")]
+    #[arg(short, long, value_name = "DIR", group = "copy", help_heading = "Workspace")]
     pub repo: Option<PathBuf>,
+    /// Run again in this kept workspace, in place of --repo
+    #[arg(long, value_name = "ID", group = "copy", help_heading = "Workspace")]
+    pub workspace: Option<String>,
     /// Write the patch there
-    #[arg(long, value_name = "FILE", requires = "repo", help_heading = "Workspace")]
+    #[arg(long, value_name = "FILE", requires = "copy", help_heading = "Workspace")]
     pub patch: Option<PathBuf>,
     /// If the command exits 0, bring its changes to the repository, whole or not at all
-    #[arg(long, requires = "repo", help_heading = "Workspace")]
+    #[arg(long, requires = "copy", help_heading = "Workspace")]
+    #[arg(default_value_if("apply_autorun", "true", "true"))]
     pub apply: bool,
+    /// As --apply, and also bring files that tools run on their own, such as .envrc
+    #[arg(long, requires = "copy", help_heading = "Workspace")]
+    pub apply_autorun: bool,
 
     /// Let the command reach this host, or *.SUFFIX, through the proxy; port 443 unless given
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]

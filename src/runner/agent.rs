@@ -14,10 +14,14 @@ pub use crate::workspace::{Changes, Patch};
 pub struct Agent {
     /// The top of the repository.
     pub repo: PathBuf,
+    /// The id of a kept workspace to go on in. If it is set, `repo` is not used.
+    pub workspace: Option<String>,
     /// Where to write the patch. Otherwise it is kept in the cache.
     pub patch: Option<PathBuf>,
     /// After a success, bring the changes to the repository, whole or not at all.
     pub apply: bool,
+    /// As `apply`, and also bring the files that tools run on their own, such as `.envrc`.
+    pub apply_autorun: bool,
     /// A shell line to run in the sandbox on the result. The call fails unless it exits 0.
     pub verify: Option<String>,
     /// Model requests that offer tools.
@@ -45,8 +49,10 @@ impl Agent {
     pub fn new(repo: impl Into<PathBuf>) -> Self {
         Self {
             repo: repo.into(),
+            workspace: None,
             patch: None,
             apply: false,
+            apply_autorun: false,
             verify: None,
             max_turns: Self::TURNS,
             max_requests: Self::REQUESTS,

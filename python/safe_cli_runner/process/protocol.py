@@ -59,8 +59,11 @@ class Options(TypedDict, total=False):
     cgroup: StrPath
     isolation: str
     repo: StrPath
+    workspace: str
+    """The id of a kept workspace to run in again, in place of `repo`."""
     patch: StrPath
     apply: bool
+    apply_autorun: bool
 
 
 @dataclass(frozen=True)

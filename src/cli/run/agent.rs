@@ -6,10 +6,12 @@ use clap::{ArgGroup, Args};
 
 use crate::runner::Agent;
 
-const OTHERS: [&str; 12] = [
+const OTHERS: [&str; 14] = [
     "repo",
+    "workspace",
     "patch",
     "apply",
+    "apply_autorun",
     "verify",
     "max_turns",
     "max_requests",
@@ -30,12 +32,18 @@ pub struct Flags {
     /// The top of the repository [default: .]
     #[arg(short, long, value_name = "DIR", help_heading = "Agent")]
     repo: Option<PathBuf>,
+    /// Go on in this kept workspace, in place of --repo
+    #[arg(long, value_name = "ID", conflicts_with = "repo", help_heading = "Agent")]
+    workspace: Option<String>,
     /// Write the changes there, as a git patch
     #[arg(long, value_name = "FILE", help_heading = "Agent")]
     pub patch: Option<PathBuf>,
     /// After a success, bring the changes to the repository, whole or not at all
     #[arg(long, help_heading = "Agent")]
     apply: bool,
+    /// As --apply, and also bring files that tools run on their own, such as .envrc
+    #[arg(long, help_heading = "Agent")]
+    apply_autorun: bool,
     /// Run this shell line in the sandbox on the result, and fail unless it passes
     #[arg(long, value_name = "COMMAND", help_heading = "Agent")]
     verify: Option<String>,
@@ -69,8 +77,10 @@ impl Flags {
     pub fn into_agent(self) -> Option<Agent> {
         self.allow_tools.then(|| Agent {
             repo: self.repo.unwrap_or_else(|| ".".into()),
+            workspace: self.workspace,
             patch: self.patch,
-            apply: self.apply,
+            apply: self.apply || self.apply_autorun,
+            apply_autorun: self.apply_autorun,
             verify: self.verify,
             max_turns: self.max_turns,
             max_requests: self.max_requests,
