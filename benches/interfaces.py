@@ -7,7 +7,7 @@ import sys
 import time
 
 import safe_cli_runner as scr
-from safe_cli_runner import process
+from safe_cli_runner import process, workspace
 from safe_cli_runner.adapters import CLAUDE_CODE, CODEX, GEMINI, OPENCODE
 
 REST = 0.02
@@ -31,6 +31,10 @@ def prepared(words):
     done, seconds = timed(lambda: sandbox.run(words, check=True))
     assert done.report.details["prepared"]
     return seconds
+
+
+def kept(action, ids):
+    return timed(lambda: getattr(workspace, action)(*ids))[1]
 
 
 def call(name, prompt, warm, repo):

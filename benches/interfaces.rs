@@ -9,6 +9,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use safe_cli_runner::backend;
+use safe_cli_runner::backend::workspace::{ApplyOptions, Workspaces};
 use safe_cli_runner::runner::adapters::{Adapter, SHIPPED, Values};
 use safe_cli_runner::runner::{Agent, ApiKey, Call, Runner, RunnerConfig};
 use serde_json::{Value, json};
@@ -16,13 +17,14 @@ use serde_json::{Value, json};
 use crate::common::{BUBBLEWRAP, Bench, Section, medians_of, run, timed};
 use crate::support::tools;
 use crate::support::vendor::{Reply, Vendor, shell};
+use crate::workspace::{commit, remove_workspaces, write_files};
 
 const KEY: &str = "sk-made-up";
 const BASE_URL: &str = "http://127.0.0.1:8080";
 /// For a sandbox to be built, or the last one to be gone.
 const REST: Duration = Duration::from_millis(20);
 
-pub const SECTIONS: &[Section] = &[("commands", commands), ("calls", calls)];
+pub const SECTIONS: &[Section] = &[("commands", commands), ("kept", kept), ("calls", calls)];
 
 type Way<'a> = &'a mut dyn FnMut() -> Duration;
 
@@ -104,6 +106,43 @@ fn commands(bench: &Bench) {
             target,
         );
     }
+}
+
+/// The commands on a workspace with 100 edits, beside git's with its patch.
+fn kept(bench: &Bench) {
+    write_files(&bench.root.join("kept/src"), 1000, 3000);
+    commit(bench, "kept");
+    remove_workspaces(bench);
+    let edit = "/usr/bin/find src -name *0.txt -exec sed -i s/line/edit/ {} +";
+    run(&mut bench.exec(&format!("--repo kept --patch kept.patch -- {edit}")));
+    let (python, library) = (Python::start(bench), Workspaces::new().launcher(&bench.binary));
+    let id = library.list().unwrap().remove(0).id;
+
+    let command = |line: &str| timed(|| run(&mut bench.command(line)));
+    let by_git = |action: &str| match action {
+        "apply" => command("git -C kept apply ../kept.patch"),
+        "undo" => command("git -C kept apply --reverse ../kept.patch"),
+        _ => command("git -C kept worktree list"),
+    };
+    let ids = |action: &str| if action == "list" { &[][..] } else { std::slice::from_ref(&id) };
+    let by_command = |action: &str| {
+        command(&format!("{} workspace {action} {}", bench.binary.display(), ids(action).concat()))
+    };
+    let by_rust = |action: &str| {
+        timed(|| match action {
+            "apply" => drop(library.apply(&id, ApplyOptions::default()).unwrap()),
+            "undo" => drop(library.undo(&id, false).unwrap()),
+            _ => drop(library.list().unwrap()),
+        })
+    };
+    let by_python = |action: &str| python.time("kept", json!([action, ids(action)]));
+    let ways: [&dyn Fn(&str) -> Duration; 4] = [&by_git, &by_command, &by_rust, &by_python];
+    let actions = ["apply", "undo", "list"];
+    for (index, action) in actions.into_iter().enumerate() {
+        let [git, command, rust, python] = medians_of(21, ways, |way| actions.map(&**way)[index]);
+        row(&format!("`workspace {action}`"), git, [command, rust, python].map(Some), "");
+    }
+    remove_workspaces(bench);
 }
 
 struct Calls<'a> {
@@ -213,7 +252,7 @@ impl Calls<'_> {
         fs::create_dir(&repo).unwrap();
         (0..files)
             .for_each(|index| fs::write(repo.join(index.to_string()), index.to_string()).unwrap());
-        crate::workspace::commit(self.bench, repo.to_str().unwrap());
+        commit(self.bench, repo.to_str().unwrap());
         let agent = Agent { patch: Some("out.patch".into()), ..Agent::new(&repo) };
         let flags = format!("--allow-tools --repo {} --patch out.patch", repo.display());
         let ways: [Way; 3] = [

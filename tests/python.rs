@@ -71,6 +71,11 @@ fn extras() {
 }
 
 #[test]
+fn workspace() {
+    pytest("test_workspace.py");
+}
+
+#[test]
 fn process() {
     pytest("test_process.py");
 }

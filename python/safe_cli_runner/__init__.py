@@ -1,9 +1,10 @@
 """Calls agent CLIs as plain completions, and runs any command, in an unprivileged Linux sandbox.
 
 `run`, `stream` and `Runner` make model calls. `process` runs a command under a policy.
+`workspace` lists, applies and undoes what either did in a copy of a repository.
 """
 
-from . import adapters, binary, errors, gate, process, runner, sandbox, transcript
+from . import adapters, binary, errors, gate, process, runner, sandbox, transcript, workspace
 from ._native import VERSION as __version__
 from .agent import Agent, AgentMessage, ToolRequest, ToolResult, Work
 from .config import ApiKey, OwnLogin, RunnerConfig
@@ -18,6 +19,7 @@ from .errors import (
     PromptRefused,
     SafeCliError,
     SandboxRequired,
+    WorkspaceError,
 )
 from .extras import as_langchain_tool, as_pydantic_ai_tool
 from .results import AuditEvent, CliDelta, CliResult, CliWarning
@@ -52,6 +54,7 @@ __all__ = [
     "ToolRequest",
     "ToolResult",
     "Work",
+    "WorkspaceError",
     "__version__",
     "adapters",
     "as_langchain_tool",
@@ -66,4 +69,5 @@ __all__ = [
     "sandbox",
     "stream",
     "transcript",
+    "workspace",
 ]

@@ -64,6 +64,13 @@ class CommandRefused(SafeCliError):
     """A command never started. `status` is 127 if it was not found, and 126 if not executable."""
 
 
+class WorkspaceError(SafeCliError):
+    """A function of `workspace` failed.
+
+    `code` is "not_found", "in_use", "repository_missing", "only_copy" or "failed".
+    """
+
+
 _KINDS = {
     "Invalid": InvalidCall,
     "Binary": CliBinaryError,

@@ -2,6 +2,7 @@
 
 mod call;
 mod config;
+mod workspace;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -42,6 +43,8 @@ mod _native {
 
     #[pymodule_export]
     use super::call::{Call, Runner};
+    #[pymodule_export]
+    use super::workspace::Workspaces;
     #[pymodule_export]
     const AHEAD: &str = request::AHEAD;
     #[pymodule_export]

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::{Command, Error, request};
+use super::{Changes, Command, Error, request};
 use crate::sys;
 
 const CHANNEL: i32 = 3;
@@ -59,6 +59,11 @@ impl Report {
     pub fn success(&self) -> bool {
         self.exit_code == 0
     }
+
+    /// What the command changed, if it ran in a copy of a repository.
+    pub fn workspace(&self) -> Option<Changes> {
+        Changes::deserialize(self.details.get("workspace")?).ok()
+    }
 }
 
 #[derive(Debug)]
@@ -69,7 +74,8 @@ pub struct Output {
 }
 
 /// Dropping it cancels the run. The drop returns once every process of the sandbox is dead, the git
-/// guards have run, and a workspace's patch is saved. That patch is not applied.
+/// guards have run, and a workspace's changes are saved. They are not applied, but an apply that
+/// has begun is finished.
 #[derive(Debug)]
 pub struct Child {
     // Fields are dropped in order. The run is cancelled before the command can see its input end,

@@ -18,7 +18,9 @@ mod child;
 mod prepared;
 #[doc(hidden)]
 pub mod request;
+pub mod workspace;
 
+pub use crate::workspace::{Changes, Patch};
 pub use child::{AsyncChild, Child, Output, Report, Stdio, reap_later};
 pub use prepared::Prepared;
 
@@ -28,6 +30,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const COLLECTED: [Stdio; 3] = [Stdio::Null, Stdio::Piped, Stdio::Piped];
+/// The flags of `safe-cli exec` that take no value.
+const SWITCHES: [&str; 4] =
+    ["allow-outside-cache-root", "apply", "apply-autorun", "explain-denials"];
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -35,6 +40,9 @@ pub enum Error {
     /// The command never started.
     #[error("{}", .0.error.as_deref().unwrap_or("refused"))]
     Refused(Box<Report>),
+    /// A method of [`workspace::Workspaces`] could not do what it was asked.
+    #[error(transparent)]
+    Workspace(workspace::Failure),
     #[error("running safe-cli failed: {0}")]
     Io(#[from] io::Error),
 }
@@ -75,9 +83,16 @@ impl Command {
         self
     }
 
-    /// Any option of `safe-cli exec` that takes a value, by its name without the dashes.
+    /// Any option of `safe-cli exec`, by its name without the dashes. For one that takes no value,
+    /// `"true"` or `""` turns it on, and `"false"` turns it off.
     pub fn option(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
-        self.options.push([format!("--{name}=").as_ref(), value.as_ref()].into_iter().collect());
+        let (flag, value) = (OsString::from(format!("--{name}")), value.as_ref());
+        if SWITCHES.contains(&name) && matches!(value.to_str(), Some("" | "true" | "false")) {
+            self.options.retain(|option| *option != flag);
+            self.options.extend((value != "false").then_some(flag));
+        } else {
+            self.options.push([&flag, value].join("=".as_ref()));
+        }
         self
     }
 
@@ -104,6 +119,22 @@ impl Command {
         current_dir "cwd";
         /// Passes a variable of ours.
         env_pass "env";
+        /// Shows the command a copy of this repository. [`Report::workspace`] says what it changed.
+        repo "repo";
+        /// Runs again in the kept workspace with this id, in place of `repo`.
+        workspace "workspace";
+        /// Writes the changes to the copy's source files there, for `git apply`.
+        patch "patch";
+    }
+
+    /// If the command exits 0, brings its changes from the copy to the repository.
+    pub fn apply(&mut self) -> &mut Self {
+        self.option("apply", "true")
+    }
+
+    /// As `apply`, and also brings the files that tools run on their own, such as `.envrc`.
+    pub fn apply_autorun(&mut self) -> &mut Self {
+        self.option("apply-autorun", "true")
     }
 
     pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
@@ -124,8 +155,7 @@ impl Command {
 
     /// Lists the paths and system calls that the command lacked in the report.
     pub fn explain_denials(&mut self) -> &mut Self {
-        self.options.push("--explain-denials".into());
-        self
+        self.option("explain-denials", "true")
     }
 
     pub fn stdin(&mut self, stream: impl Into<Stdio>) -> &mut Self {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{pin, review, run, schema, smoke};
+use super::{pin, review, run, schema, smoke, workspace};
 use crate::binary::Digest;
 use crate::headless::{self, Format};
 use crate::host::Caller;
@@ -34,6 +34,8 @@ pub enum Command {
     /// Ask a model through an agent CLI, with no tools and one turn
     #[command(after_help = run::HELP)]
     Run(Box<run::Run>),
+    /// List, read, apply, undo and remove what runs have done in copies of repositories
+    Workspace(workspace::Tool),
     /// Vet a command and print the digest that pins it; an agent CLI's is stored for `run`
     Pin(pin::PinArgs),
     /// Try each layer of the sandbox on this host
@@ -114,13 +116,13 @@ pub struct Exec {
     #[arg(long, hide = true)]
     pub rehearse: Option<u16>,
 
-    /// Show the command a copy of this repository, and keep its changes as a patch
+    /// Show the command a copy of this repository, and keep its changes in a workspace
     #[arg(short, long, value_name = "DIR", group = "copy", help_heading = "Workspace")]
     pub repo: Option<PathBuf>,
     /// Run again in this kept workspace, in place of --repo
     #[arg(long, value_name = "ID", group = "copy", help_heading = "Workspace")]
     pub workspace: Option<String>,
-    /// Write the patch there
+    /// Write the changes there, as a git patch
     #[arg(long, value_name = "FILE", requires = "copy", help_heading = "Workspace")]
     pub patch: Option<PathBuf>,
     /// If the command exits 0, bring its changes to the repository, whole or not at all

@@ -14,6 +14,7 @@ mod schema;
 mod serve;
 mod smoke;
 mod usage;
+mod workspace;
 
 use clap::Parser;
 
@@ -78,6 +79,7 @@ pub fn main() -> u8 {
     match cli.command {
         Command::Exec(args) => exec(*args),
         Command::Run(args) => run::run(*args),
+        Command::Workspace(tool) => workspace::run(tool),
         Command::Pin(args) => pin::run(&args),
         Command::Doctor { json } => doctor::run(json),
         Command::Smoke(which) => smoke::run(which),

@@ -8,6 +8,7 @@ use crate::headless::{exec, native};
 use crate::policy::format::Document;
 use crate::runner::adapters::format::Description;
 use crate::settings::Settings;
+use crate::workspace::manage::Reply;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Of {
@@ -20,6 +21,8 @@ pub enum Of {
     ExecJson,
     /// A native line of either
     StreamJson,
+    /// What `workspace --json` prints
+    WorkspaceJson,
 }
 
 fn printed<T: JsonSchema>() -> Schema {
@@ -34,6 +37,7 @@ pub fn run(of: Of) -> u8 {
         Of::RunJson => printed::<native::Object>(),
         Of::ExecJson => printed::<exec::Object>(),
         Of::StreamJson => printed::<native::Line>(),
+        Of::WorkspaceJson => printed::<Reply>(),
     };
     out(&format!("{:#}\n", schema.as_value()))
 }

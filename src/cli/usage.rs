@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::ValueEnum;
 use clap::error::{ContextKind, ErrorKind};
 
-use super::{capture, review, run};
+use super::{capture, review, run, workspace};
 use crate::headless::Format;
 use crate::report::REFUSED;
 use crate::text::inert;
@@ -40,12 +40,14 @@ pub fn report(error: &clap::Error, command: &str) -> u8 {
             run::misused(format, asked("--output-profile").unwrap_or_default(), &one_line(error))
         }
         ("exec", Format::Json | Format::StreamJson) => capture::misused(format, one_line(error)),
+        ("workspace", _) if has_flag("--json") => workspace::misused(one_line(error)),
         // The usual status of a usage error, 2, could be that of `exec`'s command.
         _ => {
             let _ = error.print();
             match command {
                 "run" => run::FAILED,
                 "policy" => review::ERROR,
+                "workspace" => workspace::FAILED,
                 _ => REFUSED,
             }
         }
@@ -65,6 +67,10 @@ pub fn check_separator(command: &[OsString]) -> Result<(), clap::Error> {
         inert(&command[0].to_string_lossy())
     );
     Err(clap::Error::raw(ErrorKind::UnknownArgument, problem))
+}
+
+fn has_flag(flag: &str) -> bool {
+    std::env::args_os().take_while(|word| word != "--").any(|word| word == flag)
 }
 
 /// The first value that the flag was given.

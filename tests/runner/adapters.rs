@@ -87,5 +87,5 @@ fn the_published_schemas_are_current() {
             assert_eq!(w.cli(concat!("schema ", $name)).run().out, include_str!(concat!("../../docs/schemas/", $name, ".json")));
         )*};
     }
-    check!("adapter", "config", "run-json", "exec-json", "stream-json");
+    check!("adapter", "config", "run-json", "exec-json", "stream-json", "workspace-json");
 }

@@ -22,6 +22,7 @@ mod json;
 mod kept;
 mod layers;
 mod limits;
+mod manage;
 mod output;
 mod parents;
 mod patterns;

@@ -33,3 +33,44 @@ fn a_config_and_an_adapter_of_format_1_still_open() {
     w.sh("--repo .", "touch new").ok();
     assert!(w.exists("~/stored/safe-cli/workspaces"));
 }
+
+const WORKSPACES: &str = "~/.cache/safe-cli/workspaces";
+
+/// A repository in the state that the stored workspaces began from.
+fn repository() -> World {
+    let w = World::new();
+    w.write("a", "one\n");
+    w.commit();
+    w
+}
+
+#[test]
+fn a_workspace_of_version_0_1_0_still_opens() {
+    let w = repository();
+    let patch = include_str!("../stored/workspace-0.1.0/changes.patch");
+    let kinds = [("Sn5XTURl", "changes.patch"), ("Tree0000", "tree/a"), ("Log00000", "verify.log")];
+    for (id, name) in kinds {
+        w.write(&format!("{WORKSPACES}/{id}/used"), include_str!("../stored/workspace-0.1.0/used"));
+        w.write(&format!("{WORKSPACES}/{id}/{name}"), patch);
+    }
+    w.host(&format!("find {WORKSPACES} -exec touch -d '3 years ago' {{}} +")).ok();
+    let state = || w.state(&format!("{WORKSPACES}/*0 {WORKSPACES}/Sn5XTURl"));
+    let (before, manage) = (state(), |words: &str| w.cli(&format!("workspace {words}")).run());
+
+    w.sh("--repo .", "true").ok();
+    let list = w.host("$SAFE_CLI workspace list | awk 'NR > 1 { print $1, $2 }' | sort").ok();
+    assert_eq!(list, "Log00000 no\nSn5XTURl pending\nTree0000 pending");
+    assert_eq!(manage("diff Sn5XTURl").out, patch);
+    let path = w.name(&format!("{WORKSPACES}/Sn5XTURl/changes.patch"));
+    manage("apply Sn5XTURl").says(1, &[&format!("`git apply {path}`")]);
+    manage("undo Sn5XTURl").says(1, &[&format!("`git apply --reverse {path}`")]);
+    manage("diff Tree0000").says(1, &["Tree0000/tree"]);
+    manage("apply Log00000").says(1, &["Log00000/verify.log"]);
+    w.sh("--workspace Sn5XTURl", "true").refused(&["Sn5XTURl"]);
+    assert_eq!(state(), before);
+
+    w.host("$SAFE_CLI workspace diff Sn5XTURl | git apply").ok();
+    assert_eq!(w.read("a"), "two\n");
+    manage("remove Sn5XTURl Tree0000 Log00000").ok();
+    assert_eq!(manage("list").ok(), "");
+}

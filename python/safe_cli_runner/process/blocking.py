@@ -18,7 +18,8 @@ class Popen(subprocess.Popen[Any]):
     """A running command. `kill` cancels the run; other signals are passed on to the command.
 
     Cancelling returns once every process of the sandbox is dead, the git guards have run and a
-    workspace's patch is saved. Dropping the last reference to this object cancels too.
+    workspace's changes are saved. An apply that has begun is finished. Dropping the last reference
+    to this object cancels too.
     """
 
     args: Args
