@@ -123,7 +123,7 @@ def list(**options: Unpack[Options]) -> tuple[Summary, ...]:
 def diff(id: str, **options: Unpack[Options]) -> Diff:
     """What is pending, or what the last apply brought. The whole patch is read into memory."""
     patch, rest = _open(options).diff(id)
-    return Diff(**_fields(json.loads(rest)) | {"patch": patch})
+    return Diff(**_fields(json.loads(rest) | {"patch": patch}))
 
 
 def changes(id: str, **options: Unpack[Options]) -> tuple[Change, ...]:
