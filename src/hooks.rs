@@ -22,6 +22,13 @@ pub fn crash_if_asked() {
     assert!(setting("SAFE_CLI_TEST_CRASH").is_none());
 }
 
+/// Kills the supervisor when a directory of an overlay is empty, and its replacement not in place.
+pub fn kill_during_rebuild_if_asked() {
+    if setting("SAFE_CLI_TEST_KILL_DURING_REBUILD").is_some() {
+        let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL);
+    }
+}
+
 /// How long a prepared sandbox waits.
 pub fn idle() -> Option<std::time::Duration> {
     setting("SAFE_CLI_TEST_IDLE_MS")?.parse().ok().map(std::time::Duration::from_millis)

@@ -20,6 +20,7 @@ pub struct Plan {
     pub nodes: Vec<Node>,
     /// Host directories that the command must not rename or remove.
     pub held: Vec<Node>,
+    pub overlays: Overlays,
     #[serde(with = "path_bytes")]
     pub program: PathBuf,
     /// With the program's name first. With none, the program and these follow in a message.
@@ -43,6 +44,24 @@ pub struct Plan {
     pub limits: Limits,
     pub cgroup: Option<Cgroup>,
     pub alone: Option<Alone>,
+}
+
+/// The overlay file systems from which a workspace's nodes come.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overlays {
+    pub mounts: Vec<Overlay>,
+    /// Sends the supervisor the calls that overlayfs or a mount point would make fail.
+    pub filter: Vec<Instruction>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Overlay {
+    pub lower: OsString,
+    pub upper: OsString,
+    pub work: OsString,
+    /// The mount point. A node whose source is beneath it has no stamp to check, because its file
+    /// does not exist before init mounts the overlay.
+    pub merged: OsString,
 }
 
 /// The descriptors of `--keep-fd`.

@@ -54,6 +54,7 @@ pub fn main() -> u8 {
         Some(confined_git::SUBCOMMAND) => {
             return confined_git::main(&words.next().unwrap_or_default());
         }
+        Some(crate::workspace::overlay::PROBE) => return crate::workspace::overlay::probe(words),
         Some(verify::PROBE) => return verify::probe(),
         _ => {}
     }

@@ -22,8 +22,9 @@ use nix::unistd::{Gid, Pid, Uid, chdir, sethostname, setsid};
 use super::cores::Cores;
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
-use super::message::{Channel, Message};
+use super::message::{Channel, Message, pass};
 use super::network::{self, Network};
+use super::overlay::Mounted;
 use super::root::Parts;
 use super::streams::Inside;
 use super::{Usage, alone, command, root};
@@ -137,28 +138,33 @@ fn commit(
     let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
         .during(Layer::Landlock, "creating a Landlock ruleset")?;
     let callers_mask = umask(Mode::empty());
-    root::fill(&root, parts, plan, &mut rules)?;
+    let overlays = Mounted::new(&plan.overlays)?;
+    root::fill(&root, parts, plan, &overlays, &mut rules)?;
     umask(callers_mask);
+    let (for_handler, handler) =
+        overlays.hand_over(&root).during(Layer::Mounts, "passing the overlays")?;
     streams.reopen_input(Some(&root), plan)?;
     let directories = plan.shared.iter().map(Path::new).chain(plan.inspected.iter().map(Path::new));
     let directories = directories.map(|path| root::open(&root, path));
     let directories = directories.collect::<Result<Vec<_>, _>>()?;
     if plan.listen.is_empty() {
-        channel.send_descriptors(&directories);
+        channel.send_descriptors(for_handler.iter().chain(&directories));
         root::enter(root)?;
         // Last, since its thread may still be at work.
         network.enter(plan.loopback)?;
     } else {
         network.enter(plan.loopback)?;
-        channel.send_descriptors(network::listen(&plan.listen)?.iter().chain(&directories));
+        let listeners = network::listen(&plan.listen)?;
+        channel.send_descriptors(for_handler.iter().chain(&listeners).chain(&directories));
         root::enter(root)?;
     }
-    drop(directories);
+    drop((for_handler, directories));
     streams.grant_reopening(plan, &mut rules).during(Layer::Landlock, "granting open files")?;
     let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
     let pty = streams.open_pty(channel).during(Layer::Streams, "opening a terminal")?;
 
-    let keep = kept(plan, streams, channel, &ruleset, pty.as_ref());
+    let mut keep = kept(plan, streams, channel, &ruleset, pty.as_ref());
+    keep.extend(handler.as_ref().map(AsRawFd::as_raw_fd));
     sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
     // While init can still enter a mask, which is where a command starts if its directory is denied.
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
@@ -168,7 +174,12 @@ fn commit(
         .during(Layer::Process, "dropping privileges")?;
 
     let stdio = streams.stdio(pty.as_ref()).during(Layer::Streams, "choosing the streams")?;
-    let command = command::start(plan, channel, cores, stdio, pty.as_ref(), &ruleset, &|| Ok(()))?;
+    let notify = || {
+        let Some(handler) = &handler else { return Ok(()) };
+        let listener = sys::install_asking_filter(&plan.overlays.filter)?;
+        pass(handler, &[0], &[listener.as_raw_fd()]).map(drop)
+    };
+    let command = command::start(plan, channel, cores, stdio, pty.as_ref(), &ruleset, &notify)?;
     streams.close_pipes();
     Ok(command)
 }

@@ -28,7 +28,8 @@ pub(super) enum Message<'a> {
     /// Whether the user's terminal would need restoring if the supervisor died now.
     TerminalChanged(bool),
     // To the supervisor.
-    /// Comes with a socket for each address of the Plan, then its shared and inspected directories.
+    /// Comes with the descriptors of the Plan's overlays, a socket for each of its addresses, and
+    /// then its shared and inspected directories.
     Listeners,
     /// Comes with the master.
     Pty,

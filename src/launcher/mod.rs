@@ -20,6 +20,7 @@ mod landlock;
 mod message;
 mod modes;
 mod network;
+mod overlay;
 mod relay;
 mod root;
 mod staged;
@@ -32,6 +33,7 @@ pub use error::{Error, Layer};
 pub use init::map_user;
 pub use landlock::{Rules, usable_abi};
 pub use message::pass;
+pub use overlay::mount_overlay;
 
 use std::borrow::Cow;
 use std::os::fd::OwnedFd;
@@ -111,7 +113,8 @@ pub struct Usage {
 /// Called with init's pid before the command exists.
 pub type Observer<'a> = &'a mut dyn FnMut(Pid) -> nix::Result<()>;
 
-/// Called with the Plan's listening sockets and shared directory, if it has any.
+/// Called with the descriptors of the Plan's overlays, its listening sockets and its shared
+/// directory, if it has any.
 pub type Server<'a> = &'a mut dyn FnMut(Vec<OwnedFd>) -> std::io::Result<()>;
 
 /// New namespaces, with an init that waits for its Plan.

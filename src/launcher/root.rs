@@ -15,6 +15,7 @@ use nix::unistd::{UnlinkatFlags, fchdir, ftruncate, pivot_root, symlinkat, unlin
 
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
+use super::overlay::Mounted;
 use crate::plan::{Execute, Host, Kind, Mask, Node, Plan, SEARCH_ONLY, Stamp};
 use crate::{hooks, sys};
 
@@ -56,6 +57,7 @@ pub(super) fn fill(
     root: &OwnedFd,
     mut parts: Parts,
     plan: &Plan,
+    overlays: &Mounted,
     rules: &mut Rules,
 ) -> Result<(), Error> {
     if hooks::without("mounts") {
@@ -69,7 +71,7 @@ pub(super) fn fill(
         let layer =
             if matches!(node.kind, Kind::Proc { .. }) { Layer::Proc } else { Layer::Mounts };
         if let Some(placed) =
-            place(plan, root, &mut parts, node).on(layer, "mounting", &node.path)?
+            place(plan, root, &mut parts, overlays, node).on(layer, "mounting", &node.path)?
         {
             rules.grant(&placed, &node.kind).on(Layer::Landlock, "granting", &node.path)?;
             if matches!(node.kind, Kind::ParentMount | Kind::Scripts(_)) {
@@ -85,7 +87,7 @@ pub(super) fn fill(
     }
     drop(parts);
     unlinkat(root, MASK, UnlinkatFlags::NoRemoveDir).during(Layer::Mounts, "making a mask")?;
-    hold(root, &plan.held)?;
+    hold(root, &plan.held, overlays)?;
     for mount in to_seal.iter().chain([root]) {
         sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false)
             .during(Layer::Mounts, "sealing the root")?;
@@ -107,7 +109,7 @@ pub(super) fn fill(
 
 /// A directory that is a mount point anywhere in the namespace cannot be renamed. Mounting it in
 /// place would also stop renames into it, so these are stacked out of sight, each on the last.
-fn hold(root: &OwnedFd, held: &[Node]) -> Result<(), Error> {
+fn hold(root: &OwnedFd, held: &[Node], overlays: &Mounted) -> Result<(), Error> {
     if held.is_empty() {
         return Ok(());
     }
@@ -118,7 +120,7 @@ fn hold(root: &OwnedFd, held: &[Node]) -> Result<(), Error> {
     let mut top = base.during(Layer::Mounts, "holding directories")?;
     for node @ Node { path, kind, .. } in held {
         let mount = if let Kind::Host(host) = kind {
-            bind(node.on_host(), host)
+            overlays.bind(node.on_host(), host)
         } else {
             Err(Errno::EINVAL)
         };
@@ -147,6 +149,7 @@ fn place(
     plan: &Plan,
     root: &OwnedFd,
     parts: &mut Parts,
+    overlays: &Mounted,
     node: &Node,
 ) -> nix::Result<Option<OwnedFd>> {
     let path = node.path.strip_prefix("/").map_err(|_| Errno::EINVAL)?;
@@ -163,7 +166,7 @@ fn place(
         Kind::File(contents) if node.create => {
             return create(root, path, 0o644, contents).map(Some);
         }
-        Kind::Host(host) => (bind(node.on_host(), host)?, host.directory),
+        Kind::Host(host) => (overlays.bind(node.on_host(), host)?, host.directory),
         Kind::Private { execute } => (private(plan.limits.private_bytes, *execute)?, true),
         Kind::ParentMount => (tmpfs(&format!("{SEARCH_ONLY:o}"), INERT)?, true),
         Kind::Scripts(scripts) => {
@@ -220,7 +223,10 @@ pub(super) fn identify(path: &Path, host: &Host) -> nix::Result<File> {
 
 /// A detached mount of it.
 pub(super) fn bind(path: &Path, host: &Host) -> nix::Result<OwnedFd> {
-    let source = identify(path, host)?;
+    bind_file(identify(path, host)?, host)
+}
+
+pub(super) fn bind_file(source: impl AsFd, host: &Host) -> nix::Result<OwnedFd> {
     // A device can be written through a read-only mount, which keeps its owner from `chmod`.
     let attributes = MOUNT_ATTR_NOSUID
         | unless(host.write && !host.devices, MOUNT_ATTR_RDONLY)

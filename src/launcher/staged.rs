@@ -25,6 +25,7 @@ impl Staged {
         let Plan {
             nodes,
             held,
+            overlays,
             program: _,
             args: _,
             env,
@@ -51,7 +52,7 @@ impl Staged {
                 == (&own.env, &own.cwd, &own.keep_fds, &own.loopback, &own.listen, &own.shared)
             && (landlock_abi, filter, limits, cgroup)
                 == (&own.landlock_abi, &own.filter, &own.limits, &own.cgroup)
-            && (lists_root, inspected) == (&own.lists_root, &own.inspected)
+            && (lists_root, inspected, overlays) == (&own.lists_root, &own.inspected, &own.overlays)
             && alone.is_none()
             && self.covered.is_current()
     }

@@ -193,6 +193,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     let mut plan = Plan {
         nodes,
         held: tree.held_directories(),
+        overlays: Default::default(),
         program: command.program.path,
         args: command.args,
         env: env.into_iter().collect(),

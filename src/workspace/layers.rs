@@ -9,6 +9,7 @@
 //! upper/COPY/node_modules/     the empty mount point of an overlaid path
 //! upper/node_modules/x.js      an overlaid file, once it has been written
 //! work/  merged/               the overlay's own
+//! upper/STAGING, rebuilding    exist while a directory is rebuilt in the upper layer
 //! ```
 //!
 //! With nothing overlaid, the command gets `upper/COPY` itself. Otherwise one overlay, whose lower
@@ -23,6 +24,8 @@ use serde::{Deserialize, Serialize};
 
 /// A repository that has a file of this name at its top is copied whole.
 pub const COPY: &str = ".safe-cli-copy";
+/// Where a directory is put together before it replaces one of the lower layer.
+pub const STAGING: &str = ".safe-cli-staging";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Layers {
@@ -51,6 +54,11 @@ impl Layers {
 
     pub fn merged(&self) -> PathBuf {
         self.directory.join("merged")
+    }
+
+    /// A symbolic link whose target is the path that `STAGING` is complete enough to replace.
+    pub fn rebuilding(&self) -> PathBuf {
+        self.directory.join("rebuilding")
     }
 
     /// Whether `path`, from the original's top, is overlaid or lies beneath a path that is.

@@ -9,6 +9,7 @@ mod contents;
 mod copy;
 mod layers;
 mod ledger;
+pub mod overlay;
 mod record;
 mod repo;
 mod secrets;

@@ -4,6 +4,7 @@ pub mod alone;
 mod filter;
 pub mod groups;
 pub(super) mod oci;
+pub mod overlay;
 mod rules;
 
 pub use filter::{ARCH, ARGUMENTS, NUMBER, compile};
