@@ -5,18 +5,17 @@
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, RenameFlags, renameat2};
-use nix::sys::stat::{Mode, SFlag, fstat, mknod};
-use nix::unistd::{AccessFlags, UnlinkatFlags, access, linkat, unlinkat};
+use nix::fcntl::RenameFlags;
+use nix::unistd::UnlinkatFlags;
 
-use super::entry::{Entry, in_repository, open_directory};
+use super::Overlay;
+use super::entry::Entry;
 use super::mounts::MountTable;
-use super::rebuild::{rebuild, set_times, with_access};
+use super::operation::{Operation, check_writable};
 use super::request::{Argument, Location, Request};
-use super::{Overlay, proc_path};
 use crate::sys::{self, Answer, Question};
 use crate::workspace::layers::COPY;
 
@@ -30,13 +29,6 @@ pub struct Handler {
     root_mount: u64,
     /// The last component of each overlaid path.
     mount_point_names: Vec<OsString>,
-}
-
-/// What the handler knows while it makes one call.
-struct Operation<'a> {
-    call: &'a Question<'a>,
-    overlay: &'a Overlay,
-    mounts: MountTable,
 }
 
 impl Handler {
@@ -94,22 +86,16 @@ impl Handler {
         }
         // The kernel finds these errors before it compares the mounts.
         let is_invalid = old.has_trailing_slash || new.has_trailing_slash || new.file.is_some();
-        if is_invalid || old.file.is_none() || is_one_mount(&old, &new) {
+        let Some(file) = old.file.filter(|_| !is_invalid) else {
+            return Ok(Answer::Proceed);
+        };
+        let (operation, [source, target]) = self.begin(call, &old, &new)?;
+        // Copying up changes a file's inode number, and `git clone` dies if it sees that. It copies
+        // an object that it cannot link.
+        if operation.is_protected(&source) || operation.is_in_original_object_store(&source) {
             return Ok(Answer::Proceed);
         }
-        let (operation, [mut source, target]) = self.begin(call, &old, &new)?;
-        // Copying up changes the inode number of a file that has several links. `git clone` dies if
-        // it sees that, and copies an object that it cannot link.
-        let is_shared_object = old.file.is_some_and(|file| file.links > 1)
-            && operation.is_in_original_object_store(&source);
-        if is_shared_object || operation.is_protected(&source) {
-            return Ok(Answer::Proceed);
-        }
-        if let Some(path) = operation.mounted_on(&source) {
-            source = Entry::open(operation.overlay, path)?;
-        }
-        let (from, to) = (&source.directory, &target.directory);
-        Ok(Answer::Done(linkat(from, source.name(), to, target.name(), AtFlags::empty())))
+        Ok(Answer::Done(operation.link(&source, &target, file)))
     }
 
     fn remove(
@@ -212,113 +198,4 @@ fn check_rename(
     }
     check_writable(&source.directory)?;
     check_writable(&target.directory)
-}
-
-fn check_writable(directory: &OwnedFd) -> nix::Result<()> {
-    let (path, wanted) = (proc_path(directory), AccessFlags::W_OK | AccessFlags::X_OK);
-    // `access` would give root its permitted capabilities back, but this thread has none.
-    access(&path, wanted)
-}
-
-impl Operation<'_> {
-    fn rename(&self, source: &Entry, target: &Entry, flags: RenameFlags) -> nix::Result<()> {
-        let is_exchange = flags == RenameFlags::RENAME_EXCHANGE;
-        let moved = if is_exchange { &[source, target][..] } else { &[source] };
-        if self.is_protected(target) || moved.iter().any(|entry| self.contains_protected(entry)) {
-            return Err(Errno::EBUSY);
-        }
-        // Mounts never move, so what they show goes into the copy first.
-        for path in moved.iter().flat_map(|entry| self.mounts_within(entry)) {
-            let point = Entry::open(self.overlay, &Path::new(COPY).join(path))?;
-            let before = fstat(&point.directory)?;
-            self.move_into_copy(path)?;
-            set_times(&point.directory, &before)?;
-        }
-        let Some(path) = self.mounted_on(target).filter(|_| !is_exchange) else {
-            return self.rename_entry(source, target, flags);
-        };
-        // The kernel judges whether what is mounted there may be replaced.
-        let mounted = Entry::open(self.overlay, path)?;
-        with_access(&[&mounted.directory], || self.rename_entry(source, &mounted, flags))?;
-        self.move_into_copy(path)
-    }
-
-    fn rename_entry(&self, source: &Entry, target: &Entry, flags: RenameFlags) -> nix::Result<()> {
-        let rename =
-            || renameat2(&source.directory, source.name(), &target.directory, target.name(), flags);
-        let mut outcome = rename();
-        let exchanged = Some(target).filter(|_| flags == RenameFlags::RENAME_EXCHANGE);
-        for entry in [source].into_iter().chain(exchanged) {
-            if outcome == Err(Errno::EXDEV)
-                && !entry.path.starts_with(COPY)
-                && open_directory(&entry.directory, entry.name()).is_ok()
-            {
-                rebuild(self.overlay, entry, self.call)?;
-                outcome = rename();
-            }
-        }
-        outcome
-    }
-
-    /// Renames an overlaid path over its own mount point. We are in another mount namespace, so the
-    /// kernel allows that, and detaches the mount.
-    fn move_into_copy(&self, path: &Path) -> nix::Result<()> {
-        let mounted = Entry::open(self.overlay, path)?;
-        let point = Entry::open(self.overlay, &Path::new(COPY).join(path))?;
-        with_access(&[&mounted.directory, &point.directory], || {
-            let rename = || self.rename_entry(&mounted, &point, RenameFlags::empty());
-            match rename() {
-                // A directory that gets a new parent must be writable itself.
-                Err(Errno::EACCES) => {
-                    rebuild(self.overlay, &mounted, self.call)?;
-                    with_access(&[&open_directory(&mounted.directory, mounted.name())?], rename)
-                }
-                outcome => outcome,
-            }
-        })?;
-        self.ensure_whiteout(path)
-    }
-
-    fn remove_mounted(&self, path: &Path, point: &Entry, flags: UnlinkatFlags) -> nix::Result<()> {
-        check_writable(&point.directory)?;
-        let mounted = Entry::open(self.overlay, path)?;
-        with_access(&[&mounted.directory], || unlinkat(&mounted.directory, mounted.name(), flags))?;
-        self.ensure_whiteout(path)?;
-        unlinkat(&point.directory, point.name(), flags)
-    }
-
-    /// Overlayfs leaves no whiteout if the host has meanwhile removed the original's file.
-    fn ensure_whiteout(&self, path: &Path) -> nix::Result<()> {
-        let whiteout = self.overlay.layers.upper().join(path);
-        match mknod(&whiteout, SFlag::S_IFCHR, Mode::empty(), 0) {
-            Err(Errno::EEXIST) => Ok(()),
-            made => made,
-        }
-    }
-
-    /// The overlaid path that is mounted on `entry`.
-    fn mounted_on(&self, entry: &Entry) -> Option<&PathBuf> {
-        self.mounts.overlaid.iter().find(|path| entry.path.strip_prefix(COPY) == Ok(path))
-    }
-
-    /// The overlaid paths that are mounted on `entry` or beneath it.
-    fn mounts_within<'b>(&'b self, entry: &'b Entry) -> impl Iterator<Item = &'b PathBuf> {
-        self.mounts.overlaid.iter().filter(|path| path.starts_with(entry.path_in_repository()))
-    }
-
-    fn is_protected(&self, entry: &Entry) -> bool {
-        self.mounts.protected.iter().any(|path| in_repository(path) == entry.path_in_repository())
-    }
-
-    fn contains_protected(&self, entry: &Entry) -> bool {
-        let mut protected = self.mounts.protected.iter();
-        protected.any(|path| in_repository(path).starts_with(entry.path_in_repository()))
-    }
-
-    /// Whether `entry` is in an overlaid directory of git's objects, and has not been copied up.
-    fn is_in_original_object_store(&self, entry: &Entry) -> bool {
-        let mut stores = self.mounts.overlaid.iter().filter(|path| path.ends_with("objects"));
-        stores.any(|store| entry.path.starts_with(store))
-            && self.overlay.layers.upper().join(&entry.path).symlink_metadata().is_err()
-    }
 }

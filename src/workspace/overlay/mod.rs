@@ -8,6 +8,7 @@ mod entry;
 mod handler;
 mod mounts;
 mod nodes;
+mod operation;
 mod probe;
 mod rebuild;
 mod request;

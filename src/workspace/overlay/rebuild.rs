@@ -151,7 +151,7 @@ impl Linker<'_> {
             let key = (found.st_dev, found.st_ino, found.st_ctime, found.st_ctime_nsec);
             let first = self.first_names.entry(key).or_insert_with(|| path.join(name));
             if linkat(self.staging, &*first, to, name, AtFlags::empty()).is_ok() {
-                renameat(to, name, from, name)?;
+                replace_unless_same(to, from, name)?;
             }
         }
         match linkat(from, name, to, name, AtFlags::empty()) {
@@ -169,8 +169,7 @@ fn move_entries(from: &OwnedFd, to: &OwnedFd, depth: usize) -> nix::Result<()> {
     }
     let move_entry = |name: &OsStr, is_directory: bool| {
         if !is_directory {
-            // Renaming does nothing if both names are links to one file.
-            renameat(from, name, to, name)?;
+            replace_unless_same(from, to, name)?;
             return unlinkat(from, name, UnlinkatFlags::NoRemoveDir);
         }
         let source = open_directory(from, name)?;
@@ -189,6 +188,15 @@ fn move_entries(from: &OwnedFd, to: &OwnedFd, depth: usize) -> nix::Result<()> {
         }
         Ok(())
     })
+}
+
+/// Renames `name`, which does nothing if both directories have a link to one file.
+fn replace_unless_same(from: &OwnedFd, to: &OwnedFd, name: &OsStr) -> nix::Result<()> {
+    match renameat(from, name, to, name) {
+        // Overlayfs says this if it has two inodes for the file, as it does after copying it up.
+        Err(Errno::ESTALE) => Ok(()),
+        renamed => renamed,
+    }
 }
 
 /// Each name, and whether it is a directory's.
