@@ -170,7 +170,7 @@ fn is_one_mount(old: &Location, new: &Location) -> bool {
     old.parent.mount == new.parent.mount && !old.is_mount_point() && !new.is_mount_point()
 }
 
-/// The checks of `renameat2` that depend on the tree as the command sees it, in the kernel's order.
+/// The first checks of `renameat2`, in the kernel's order, on the tree as the command sees it.
 fn check_rename(
     (old, source): (&Location, &Entry),
     (new, target): (&Location, &Entry),
@@ -197,5 +197,11 @@ fn check_rename(
         return Err(if is_exchange { Errno::EINVAL } else { Errno::ENOTEMPTY });
     }
     check_writable(&source.directory)?;
-    check_writable(&target.directory)
+    check_writable(&target.directory)?;
+    match (old.is_directory(), new.is_directory()) {
+        _ if is_exchange || new.file.is_none() => Ok(()),
+        (true, false) => Err(Errno::ENOTDIR),
+        (false, true) => Err(Errno::EISDIR),
+        _ => Ok(()),
+    }
 }

@@ -72,6 +72,10 @@ impl Operation<'_> {
         let rename =
             || renameat2(&source.directory, source.name(), &target.directory, target.name(), flags);
         let mut outcome = rename();
+        // Overlayfs looks at this only after the rebuild, which would be in vain.
+        if outcome == Err(Errno::EXDEV) && flags.is_empty() && has_entries(target) {
+            return Err(Errno::ENOTEMPTY);
+        }
         let exchanged = Some(target).filter(|_| flags == RenameFlags::RENAME_EXCHANGE);
         for entry in [source].into_iter().chain(exchanged) {
             if outcome == Err(Errno::EXDEV)
@@ -151,6 +155,11 @@ impl Operation<'_> {
         stores.any(|store| entry.path.starts_with(store))
             && self.overlay.layers.upper().join(&entry.path).symlink_metadata().is_err()
     }
+}
+
+fn has_entries(entry: &Entry) -> bool {
+    let Ok(directory) = open_directory(&entry.directory, entry.name()) else { return false };
+    std::fs::read_dir(proc_path(&directory)).is_ok_and(|mut entries| entries.next().is_some())
 }
 
 pub fn check_writable(directory: &OwnedFd) -> nix::Result<()> {
