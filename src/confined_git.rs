@@ -180,7 +180,15 @@ impl Command {
 
     /// Returns the standard output of a git that exits with one of `statuses`.
     pub fn run_accepting(&self, statuses: &[i32], input: &[u8]) -> Result<Vec<u8>, Error> {
-        let output = self.output(input)?;
+        self.check(self.output(input, None)?, statuses)
+    }
+
+    /// Sends the standard output of a git that must exit 0 to `file`.
+    pub fn run_into(&self, input: &[u8], file: &File) -> Result<(), Error> {
+        self.check(self.output(input, Some(file))?, &[0]).map(drop)
+    }
+
+    fn check(&self, output: Output, statuses: &[i32]) -> Result<Vec<u8>, Error> {
         if output.status.code().is_some_and(|code| statuses.contains(&code)) {
             return Ok(output.stdout);
         }
@@ -190,17 +198,17 @@ impl Command {
 
     /// Tries full isolation first. The container tier also serves hosts with no user namespaces,
     /// and there git gets Landlock and seccomp alone.
-    fn output(&self, input: &[u8]) -> Result<Output, Error> {
+    fn output(&self, input: &[u8], stdout: Option<&File>) -> Result<Output, Error> {
         let is_refusal = |output: &Output| output.status.code() == Some(REFUSED.into());
         let mut refusals = Vec::new();
         if !LACKS_NAMESPACES.load(Relaxed) {
-            let output = self.spawn("full", input)?;
+            let output = self.spawn("full", input, stdout)?;
             if !is_refusal(&output) {
                 return Ok(output);
             }
             refusals.push(message(&output));
         }
-        let output = self.spawn("landlock", input)?;
+        let output = self.spawn("landlock", input, stdout)?;
         if is_refusal(&output) {
             refusals.push(message(&output));
             refusals.dedup();
@@ -210,7 +218,8 @@ impl Command {
         Ok(output)
     }
 
-    fn spawn(&self, isolation: &str, input: &[u8]) -> io::Result<Output> {
+    fn spawn(&self, isolation: &str, input: &[u8], stdout: Option<&File>) -> io::Result<Output> {
+        let stdout = stdout.map(File::try_clone).transpose()?;
         let job = postcard::to_allocvec(&self.0).map_err(io::Error::other)?;
         // If our caller left SIGCHLD ignored, the kernel would discard the exit status.
         sys::reset_signal(libc::SIGCHLD);
@@ -220,7 +229,7 @@ impl Command {
             .current_dir("/")
             .process_group(0)
             .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
+            .stdout(stdout.map_or_else(Stdio::piped, Stdio::from))
             .stderr(Stdio::piped())
             .spawn()?;
         let mut pipe = child.stdin.take().expect("it is piped");

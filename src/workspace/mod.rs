@@ -9,6 +9,7 @@ mod contents;
 mod copy;
 mod layers;
 mod ledger;
+mod patch;
 mod record;
 mod repo;
 mod secrets;
