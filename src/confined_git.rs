@@ -11,6 +11,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write, stdin};
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
@@ -103,10 +104,14 @@ fn is_binary_executable(path: &Path) -> bool {
 struct Job {
     program: OsString,
     args: Vec<OsString>,
+    /// Each is `name=value`.
+    settings: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     cwd: Option<OsString>,
     read: Vec<OsString>,
     write: Vec<OsString>,
+    deny: Vec<OsString>,
+    programs: Vec<String>,
     /// The files of `EMPTY_REPOSITORY`, by their names in it.
     files: Vec<(String, Vec<u8>)>,
     allow_processes: bool,
@@ -125,6 +130,24 @@ impl Command {
 
     pub fn write(&mut self, path: impl AsRef<OsStr>) -> &mut Self {
         self.0.write.push(path.as_ref().into());
+        self
+    }
+
+    /// Hides `path` even where a grant covers it.
+    pub fn deny(&mut self, path: impl AsRef<OsStr>) -> &mut Self {
+        self.0.deny.push(path.as_ref().into());
+        self
+    }
+
+    /// Grants a program with its interpreter and libraries.
+    pub fn program(&mut self, path: &str) -> &mut Self {
+        self.0.programs.push(path.into());
+        self
+    }
+
+    /// As `git -c name=value`.
+    pub fn setting(&mut self, name: &str, value: &[u8]) -> &mut Self {
+        self.0.settings.push(OsString::from_vec([name.as_bytes(), b"=", value].concat()));
         self
     }
 
@@ -154,8 +177,15 @@ impl Command {
         self.env("GIT_DIR", EMPTY_REPOSITORY)
     }
 
-    /// For `fetch` and `clone`, which work through helper processes. The repository that git writes
-    /// must be one that no command has had. Git obeys no program named by the one that it copies.
+    /// Adds a file to the [`Self::empty_repository`].
+    pub fn repository_file(&mut self, name: &str, contents: &[u8]) -> &mut Self {
+        self.0.files.push((name.into(), contents.into()));
+        self
+    }
+
+    /// For `fetch` and `clone`, which work through helper processes, and for the user's filters. The
+    /// repository that git writes must be one that no command has had. Git obeys no program named by
+    /// one that it copies.
     pub fn allow_processes(&mut self) -> &mut Self {
         self.0.allow_processes = true;
         self
@@ -275,7 +305,8 @@ fn confine(isolation: Isolation) -> Result<u8, Box<dyn std::error::Error>> {
     let caller = Caller::current();
     let policy = policy(&caller, &job)?;
     let mut command = vec![job.program];
-    command.extend(SETTINGS.iter().flat_map(|setting| ["-c".into(), setting.into()]));
+    let settings = job.settings.into_iter().chain(SETTINGS.map(OsString::from));
+    command.extend(settings.flat_map(|setting| ["-c".into(), setting]));
     command.extend(job.args);
     let files = job.files.into_iter();
     let request = Request {
@@ -329,6 +360,8 @@ fn policy(caller: &Caller, job: &Job) -> Result<Policy, crate::policy::Error> {
     };
     policy.read.extend(job.read.iter().map(grant));
     policy.write.extend(job.write.iter().map(grant));
+    policy.deny.extend(job.deny.iter().map(grant));
+    policy.programs.extend(job.programs.iter().map(|path| ORIGIN.rule(path.clone())));
     if !job.allow_processes {
         policy.syscalls.deny(ORIGIN.rule("@process".into()))?;
     }
@@ -342,6 +375,7 @@ fn policy(caller: &Caller, job: &Job) -> Result<Policy, crate::policy::Error> {
         ("GIT_CONFIG_NOSYSTEM", "1"),
         ("GIT_CONFIG_GLOBAL", "/dev/null"),
         ("GIT_NO_LAZY_FETCH", "1"),
+        ("GIT_NO_REPLACE_OBJECTS", "1"),
         ("GIT_TERMINAL_PROMPT", "0"),
     ];
     let fixed = fixed.map(|(name, value)| (name.into(), value.into()));

@@ -24,6 +24,7 @@ pub use alone::Isolation;
 pub use deny::Denies;
 pub use environment::Environment;
 pub use error::Error;
+pub(crate) use git::GitSettings;
 #[cfg(any(test, feature = "fuzz"))]
 pub use git::fuzz_git;
 pub use git::{Blocked, GitDirectories, Guards};

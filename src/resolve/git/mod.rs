@@ -6,6 +6,7 @@
 
 mod config;
 mod config_writes;
+mod effective;
 mod error;
 mod excludes;
 mod guard;
@@ -25,6 +26,7 @@ mod vet;
 mod visibility;
 
 pub(super) use config::include;
+pub use effective::GitSettings;
 pub use error::Error;
 pub use excludes::excludes;
 pub use guard::{Blocked, Guards};

@@ -99,6 +99,17 @@ impl<'a> Blob<'a> {
         Ok(())
     }
 
+    pub fn reader(&self) -> io::Result<Box<dyn Read + '_>> {
+        Ok(match &self.contents {
+            Contents::File { path, .. } => Box::new(File::open(path)?),
+            Contents::Bytes(bytes) => Box::new(&bytes[..]),
+        })
+    }
+
+    pub fn has_contents_of(&self, other: &Blob) -> io::Result<bool> {
+        Ok(self.size() == other.size() && self.id(true)? == other.id(true)?)
+    }
+
     /// Git's name for the contents.
     pub fn id(&self, is_sha256: bool) -> io::Result<String> {
         let algorithm = if is_sha256 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY };

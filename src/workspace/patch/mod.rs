@@ -4,8 +4,11 @@
 //! and holds a binary file in memory several times over. Git runs only to fetch old contents that
 //! the workspace lacks, and to convert the paths that the repository's attributes name.
 
+mod attributes;
 mod binary;
 mod blob;
+mod conversion;
+mod filters;
 mod names;
 mod old_blobs;
 mod renames;
@@ -85,6 +88,16 @@ pub fn write(
             None => in_patch(change.old).map(stored).transpose()?,
         };
         pairs.extend(Pair::all(old, in_patch(change.new).map(stored).transpose()?));
+    }
+    if let Some(repository) = &repository {
+        conversion::convert(
+            caller,
+            git,
+            &kept.record.repository,
+            repository,
+            &scratch,
+            &mut pairs,
+        )?;
     }
 
     let draft = to.with_extension("new");

@@ -64,7 +64,7 @@ pub fn fetch<'a>(
 }
 
 /// Copies one answer of `cat-file --batch` to a new file. `None` if it is not a blob.
-fn next_blob(answers: &mut impl BufRead, to: &Path) -> io::Result<Option<Contents>> {
+pub fn next_blob(answers: &mut impl BufRead, to: &Path) -> io::Result<Option<Contents>> {
     let mut header = String::new();
     answers.read_line(&mut header)?;
     let size = header.trim_end().split_once(" blob ").and_then(|(_, size)| size.parse().ok());

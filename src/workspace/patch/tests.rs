@@ -18,9 +18,9 @@ fn tree() -> impl Strategy<Value = Tree> {
         prop::sample::select(names.map(|name| PathBuf::from(OsStr::from_bytes(name))).to_vec());
     let line = prop::sample::select(&["x\n", "y\r\n", "\n", "-- z\n", "fn f\n", "\\ w\n", "v"]);
     let text = prop::collection::vec(line, 0..30).prop_map(|lines| lines.concat().into_bytes());
-    let contents = prop_oneof![4 => text, 1 => any::<Vec<u8>>(), 1 => Just(b"g".to_vec())];
+    let contents = prop_oneof![4 => text, 1 => any::<Vec<u8>>(), 1 => Just(b"h".to_vec())];
     let file = (prop::sample::select(&[0o100_644, 0o100_755]), contents);
-    let version = prop_oneof![5 => file, 1 => Just((0o120_000, b"g".to_vec()))];
+    let version = prop_oneof![5 => file, 1 => Just((0o120_000, b"h".to_vec()))];
     prop::collection::btree_map(name, version, 0..7).prop_map(|mut tree| {
         if tree.contains_key(Path::new("a")) {
             tree.remove(Path::new("a/b"));
