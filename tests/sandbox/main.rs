@@ -38,3 +38,5 @@ mod stored;
 mod syscalls;
 mod terminal;
 mod workspace;
+mod workspace_history;
+mod workspace_patch;
