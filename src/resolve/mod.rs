@@ -26,6 +26,7 @@ pub use environment::Environment;
 pub use error::Error;
 #[cfg(any(test, feature = "fuzz"))]
 pub use git::fuzz_git;
+pub(crate) use git::index as git_index;
 pub use git::{Blocked, GitDirectories, Guards};
 pub(crate) use git::{HIDDEN_SECRET, excludes, object_stores, redact_config, redact_urls};
 pub use grants::check_output;

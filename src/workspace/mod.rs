@@ -7,6 +7,7 @@ mod apply;
 mod changes;
 mod contents;
 mod copy;
+mod index;
 mod layers;
 mod ledger;
 mod record;

@@ -88,7 +88,12 @@ impl Store {
                 made => made.map_err(at(&directory))?,
             }
             let _lock = flock(&directory, FlockArg::LockExclusive).map_err(at(&directory))?;
-            return Ok(Kept { id, directory, record: Record { version: VERSION, ..record }, _lock });
+            return Ok(Kept {
+                id,
+                directory,
+                record: Record { version: VERSION, ..record },
+                _lock,
+            });
         }
     }
 
@@ -161,7 +166,8 @@ impl Kept {
     pub fn remove_unused_files(&self) {
         let versions = |change: &Change| [change.old, change.new];
         let steps = self.record.applied.iter().flat_map(|applied| &applied.steps);
-        let applied = steps.flat_map(|step| versions(&step.change).into_iter().chain([step.displaced]));
+        let applied =
+            steps.flat_map(|step| versions(&step.change).into_iter().chain([step.displaced]));
         let entries = self.record.pending.iter().flat_map(versions).chain(applied);
         let used: HashSet<_> = entries.filter_map(|entry| entry?.file).collect();
         for entry in fs::read_dir(self.directory.join(FILES)).into_iter().flatten().flatten() {

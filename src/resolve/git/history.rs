@@ -180,7 +180,7 @@ impl<'a> Search<'a> {
         let others: Vec<_> = others
             .filter(|own| *own != self.git.own)
             .flat_map(|own| super::index::read(&own, self.hash_bytes()))
-            .filter(|(_, entry)| entry.mode != GITLINK)
+            .filter(|(_, mode)| *mode != GITLINK)
             .map(|(name, _)| (PathBuf::from(OsStr::from_bytes(&name)), false))
             .collect();
         let mut files = self.index.iter().chain(&others).filter(|(_, is_submodule)| !is_submodule);

@@ -1,4 +1,4 @@
-//! The names in git's index, in its versions 2 to 4.
+//! Parses git's index, in its versions 2 to 4. `gitformat-index(5)` describes the format.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -8,23 +8,25 @@ use std::path::{Path, PathBuf};
 
 use crate::host;
 
-pub(super) const MAX_BYTES: u64 = 1 << 30;
+pub const MAX_BYTES: u64 = 1 << 30;
 
 const GITLINK: u32 = 0o160_000;
 const CE_EXTENDED: u16 = 0x4000;
-const CE_NAMEMASK: u16 = 0x0fff;
+pub const CE_NAMEMASK: u16 = 0x0fff;
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub struct Entry<'a> {
     pub mode: u32,
+    /// The bytes before the name: stat data, object id and flags.
+    pub header: &'a [u8],
 }
 
-/// The tracked files, by their paths from the root of the work tree.
-pub(super) type Index = BTreeMap<Vec<u8>, Entry>;
+/// The modes of the tracked files, by their paths from the root of the work tree.
+pub(super) type Index = BTreeMap<Vec<u8>, u32>;
 
 pub(super) fn read(git_directory: &Path, hash_bytes: usize) -> Index {
     let mut index = Index::new();
-    visit(git_directory, hash_bytes, |name, entry| _ = index.insert(name.into(), entry));
+    visit(git_directory, hash_bytes, |name, entry| _ = index.insert(name.into(), entry.mode));
     index
 }
 
@@ -58,21 +60,21 @@ fn visit(git_directory: &Path, hash_bytes: usize, mut each: impl FnMut(&[u8], En
     }
 }
 
-/// Stops at the first damage, as git would.
-pub(super) fn parse(
-    bytes: &[u8],
+/// Returns what follows the entries. Stops at the first damage, as git would.
+pub fn parse<'a>(
+    bytes: &'a [u8],
     hash_bytes: usize,
-    mut each: impl FnMut(&[u8], Entry),
-) -> Option<()> {
+    mut each: impl FnMut(&[u8], Entry<'a>),
+) -> Option<&'a [u8]> {
     let number =
         |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let (version, count, mut rest) =
         (number(bytes, 4)?, number(bytes, 8)?, bytes.strip_prefix(b"DIRC")?.get(8..)?);
     let mut name = Vec::new();
     for _ in 0..count {
-        let entry = Entry { mode: number(rest, 24)? };
         let flags = u16::from_be_bytes(*rest.get(40 + hash_bytes..)?.first_chunk()?);
         let mut start = 42 + hash_bytes + 2 * usize::from(flags & CE_EXTENDED != 0);
+        let entry = Entry { mode: number(rest, 24)?, header: rest.get(..start)? };
         // Version 4 says how much of the last name to drop, and has no padding.
         let mut dropped = name.len();
         if version == 4 {
@@ -94,5 +96,5 @@ pub(super) fn parse(
         }
         rest = rest.get(if version == 4 { end + 1 } else { (end + 8) & !7 }..)?;
     }
-    Some(())
+    Some(rest)
 }

@@ -11,7 +11,7 @@ mod excludes;
 mod guard;
 mod history;
 mod hooks;
-mod index;
+pub(crate) mod index;
 mod keys;
 mod objects;
 mod protect;

@@ -45,7 +45,7 @@ impl GitDirectories {
     pub fn tracked(&self) -> impl Iterator<Item = (PathBuf, bool)> + use<> {
         self.index()
             .into_iter()
-            .map(|(name, entry)| (OsStr::from_bytes(&name).into(), entry.mode == 0o160_000))
+            .map(|(name, mode)| (OsStr::from_bytes(&name).into(), mode == 0o160_000))
     }
 }
 
