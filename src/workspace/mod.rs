@@ -8,6 +8,7 @@ mod changes;
 mod contents;
 mod copy;
 mod host_store;
+mod index;
 mod layers;
 mod ledger;
 pub mod overlay;
