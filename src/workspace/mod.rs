@@ -3,12 +3,15 @@
 //! It is a real copy. An unprivileged overlay would be ready at once, but it cannot rename a
 //! directory, refuses submounts and other owners' files, and shows the host's later edits.
 
-mod apply;
+pub mod apply;
+mod blob;
 mod changes;
 mod contents;
 mod copy;
+pub mod expiry;
 mod layers;
 mod ledger;
+mod old_apply;
 mod record;
 mod repo;
 mod secrets;
@@ -271,7 +274,7 @@ impl Workspace {
 
     /// After an `export` that succeeded.
     pub fn apply(&mut self) -> Result<(), Error> {
-        apply::apply(&self.view.0[0], &self.changes)
+        old_apply::apply(&self.view.0[0], &self.changes)
             .map_err(|error| Error(format!("nothing was applied: {error}")))?;
         self.summary.applied = true;
         // It may hold the last copy of what it deletes.
@@ -329,4 +332,8 @@ fn make_place(all: &Path) -> Result<(PathBuf, Flock<File>), Error> {
     make().map_err(at(all)).map_err(|error| {
         Error(format!("cannot make a workspace in {error}; the config can name another cache"))
     })
+}
+
+pub fn find_git(caller: &Caller, repository: &Path) -> Result<confined_git::Git, Error> {
+    Ok(confined_git::Git::find(caller, |path| path.starts_with(repository))?)
 }

@@ -17,16 +17,28 @@ pub struct Record {
     pub program: String,
     /// When the first run began to copy the repository.
     pub created: Time,
+    /// When the last run began to copy it.
+    pub copied: Time,
     /// The changes that the repository does not have, sorted by path.
     pub pending: Vec<Change>,
     /// Each apply that has not been undone, the last one last.
     pub applied: Vec<Applied>,
+    /// Steps that could not be reversed, since the host had changed the path again. What they
+    /// displaced stays stored.
+    pub unreversed: Vec<Step>,
     /// The refs that were made in the user's repositories.
     pub refs: Vec<Ref>,
     /// The lowest number that no stored file has had.
     pub next_file: u64,
     /// A forced undo moved an edit of the user's into `pending`.
     pub has_users_edits: bool,
+}
+
+impl Record {
+    /// Every step that may have displaced a file of the user's.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.applied.iter().flat_map(|applied| &applied.steps).chain(&self.unreversed)
+    }
 }
 
 /// Seconds and nanoseconds since 1970.
@@ -112,6 +124,19 @@ pub struct Step {
     pub displaced: Option<Entry>,
     /// What it had there afterwards.
     pub installed: Option<Entry>,
+    /// The user and group of a displaced directory. A stored file has its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<(u32, u32)>,
+    /// What was displaced is not what the change expected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_forced: bool,
+}
+
+impl Step {
+    /// Whether the repository needed nothing at this path.
+    pub fn is_noop(&self) -> bool {
+        self.displaced == self.installed
+    }
 }
 
 /// A branch, tag, stash or detached `HEAD` that a run made or moved.

@@ -8,6 +8,7 @@
 //! | `used` | Nothing. Its time is that of the last run, apply or undo |
 //! | `run/` | During a run, the copy of the repository |
 //! | `journal.json` | During an apply or undo, its steps |
+//! | `only-copy` | Nothing. Its time is when expiry last spared the workspace for the user's work in it |
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
@@ -28,6 +29,7 @@ pub const PATCH: &str = "changes.patch";
 pub const USED: &str = "used";
 pub const RUN: &str = "run";
 pub const JOURNAL: &str = "journal.json";
+pub const ONLY_COPY: &str = "only-copy";
 
 /// The longest part of an id that comes from the repository's name.
 const MAX_NAME: usize = 24;
@@ -63,6 +65,11 @@ impl Store {
         Ok(names.filter(|name| is_id(name)).collect())
     }
 
+    /// A file whose time is when expiry last looked at the workspaces.
+    pub fn expiry_stamp(&self) -> PathBuf {
+        self.directory.join(".expiry")
+    }
+
     /// The directory of a workspace that exists.
     pub fn find(&self, id: &str) -> Result<PathBuf, Error> {
         Some(self.directory.join(id)).filter(|path| is_id(id) && path.is_dir()).ok_or_else(|| {
@@ -88,7 +95,12 @@ impl Store {
                 made => made.map_err(at(&directory))?,
             }
             let _lock = flock(&directory, FlockArg::LockExclusive).map_err(at(&directory))?;
-            return Ok(Kept { id, directory, record: Record { version: VERSION, ..record }, _lock });
+            return Ok(Kept {
+                id,
+                directory,
+                record: Record { version: VERSION, ..record },
+                _lock,
+            });
         }
     }
 
@@ -157,11 +169,12 @@ impl Kept {
     }
 
     /// Removes the stored files that the record does not name. The record must be as it is on disk,
-    /// and no journal may exist.
+    /// and no journal may have steps.
     pub fn remove_unused_files(&self) {
         let versions = |change: &Change| [change.old, change.new];
-        let steps = self.record.applied.iter().flat_map(|applied| &applied.steps);
-        let applied = steps.flat_map(|step| versions(&step.change).into_iter().chain([step.displaced]));
+        let steps = self.record.steps();
+        let applied =
+            steps.flat_map(|step| versions(&step.change).into_iter().chain([step.displaced]));
         let entries = self.record.pending.iter().flat_map(versions).chain(applied);
         let used: HashSet<_> = entries.filter_map(|entry| entry?.file).collect();
         for entry in fs::read_dir(self.directory.join(FILES)).into_iter().flatten().flatten() {

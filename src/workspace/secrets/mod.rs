@@ -6,7 +6,7 @@
 //! - In a git directory, what git does not need is hidden. Git cannot work without its config and
 //!   logs, so the workspace gets those with the credentials taken out.
 
-mod names;
+pub(super) mod names;
 mod scan;
 
 use std::collections::{BTreeMap, BTreeSet};
