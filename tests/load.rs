@@ -4,6 +4,8 @@
 #[path = "runner/subject.rs"]
 mod subject;
 mod support;
+#[path = "support/work_tree.rs"]
+mod work_tree;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -130,4 +132,9 @@ fn a_kill_at_any_moment_leaves_no_survivor_and_no_hang() {
             in_parallel(share(5000).max(400), 4, |number| kill_at_random(bed, number))
         });
     });
+}
+
+#[test]
+fn a_thousand_kills_during_applies_undos_and_recoveries_lose_nothing() {
+    net::isolated(|_| in_parallel(4, 2, |seed| work_tree::kill_at_random(1 + seed as u64, 250)));
 }

@@ -15,6 +15,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufReader, BufWriter, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
@@ -163,7 +164,8 @@ impl Kept {
             serde_json::to_writer(&mut file, &self.record)?;
             file.into_inner()?;
             fs::rename(&draft, &path)?;
-            fs::write(self.directory.join(USED), "\n")
+            // This needs no free space, so it does not fail once the record has been replaced.
+            File::create(self.directory.join(USED))?.set_modified(SystemTime::now())
         };
         write().map_err(at(&path))
     }

@@ -2,6 +2,8 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "support/work_tree.rs"]
+mod work_tree;
 
 mod alone;
 mod backend;
@@ -38,3 +40,5 @@ mod stored;
 mod syscalls;
 mod terminal;
 mod workspace;
+mod workspace_apply;
+mod workspace_property;

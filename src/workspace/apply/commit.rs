@@ -8,12 +8,13 @@ use super::times;
 use super::trees::Trees;
 use crate::workspace::record::{Applied, Change, Class, Record, Step};
 
-/// The changes at the paths that were `left` stay pending. Their steps are recorded too, since
-/// those may have been made before the host changed the path.
-pub fn apply(record: &mut Record, steps: Vec<Step>, left: &BTreeSet<PathBuf>) {
+/// The changes at the paths that were `left` stay pending. Their steps are recorded too, if
+/// they may have been made before the host changed the path.
+pub fn apply(record: &mut Record, trees: &Trees, mut steps: Vec<Step>, left: &BTreeSet<PathBuf>) {
     let paths: HashSet<_> = steps.iter().map(|step| &step.change.path).collect();
     record.pending.retain(|change| !paths.contains(&change.path) || left.contains(&change.path));
     record.pending.shrink_to_fit();
+    steps.retain(|step| !left.contains(&step.change.path) || trees.may_have_displaced(step));
     record.applied.push(Applied { time: times::now(), steps });
 }
 
@@ -21,6 +22,8 @@ pub fn apply(record: &mut Record, steps: Vec<Step>, left: &BTreeSet<PathBuf>) {
 pub fn undo(record: &mut Record, trees: &Trees, reverse: &[Step], left: &BTreeSet<PathBuf>) {
     let made = reverse.iter().filter(|step| !left.contains(&step.change.path));
     let made: HashMap<_, _> = made.map(|step| (&step.change.path, step)).collect();
+    let forced = reverse.iter().filter(|step| step.is_forced && left.contains(&step.change.path));
+    record.unreversed.extend(forced.filter(|step| trees.may_have_displaced(step)).cloned());
     let mut returned = BTreeMap::new();
     for step in record.applied.pop().into_iter().flat_map(|applied| applied.steps) {
         let mut change = step.change.clone();

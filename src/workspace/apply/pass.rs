@@ -68,7 +68,10 @@ impl Pass<'_> {
         }
         let modes = self.directory_modes();
         if self.kind != Kind::First {
-            self.reopen_directories(&modes)?;
+            for (path, modes) in &modes {
+                // If this fails, it also did in the first pass, which then changed nothing there.
+                let _ = self.change_mode(path, modes, |mode| mode | libc::S_IRWXU);
+            }
             let remove = |_, index: &usize| self.at(*index, |it| it.temporary.remove());
             tree::map_in_parallel(&[&*written, &*removed].concat(), remove)?;
         }
@@ -243,17 +246,6 @@ impl Pass<'_> {
             }
         }
         all
-    }
-
-    fn reopen_directories(&self, all: &BTreeMap<&Path, Modes>) -> Result<(), Failure> {
-        for (path, modes) in all {
-            match self.change_mode(path, modes, |mode| mode | libc::S_IRWXU) {
-                // It is somebody else's, so the first pass did not change its mode either.
-                Err(Failure::Io(_, error)) if error.kind() == ErrorKind::PermissionDenied => {}
-                changed => changed?,
-            }
-        }
-        Ok(())
     }
 
     /// The deepest come first, while they can still be reached.

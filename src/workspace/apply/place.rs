@@ -189,7 +189,8 @@ impl Place<'_> {
     /// Removes a file or link, if there is one.
     pub fn remove(self) -> io::Result<()> {
         match unlinkat(self.directory, self.name, UnlinkatFlags::NoRemoveDir) {
-            Err(Errno::ENOENT) => Ok(()),
+            // A read-only file system refuses before it looks for the name.
+            Err(error) if error == Errno::ENOENT || self.stat()?.is_none() => Ok(()),
             removed => Ok(removed?),
         }
     }

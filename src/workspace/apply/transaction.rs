@@ -107,16 +107,16 @@ fn finish(
     journal: &mut Journal,
     kind: Kind,
 ) -> Result<BTreeSet<PathBuf>, Failure> {
-    if journal.steps.is_empty() && !journal.is_undo {
-        return Pass { trees, journal, id: &kept.id, kind }.run();
-    }
     let left = Pass { trees, journal, id: &kept.id, kind }.run()?;
+    if journal.steps.is_empty() && !journal.is_undo {
+        return Ok(left);
+    }
     let before = kept.record.clone();
     kept.record.next_file = journal.next_file;
     if journal.is_undo {
         commit::undo(&mut kept.record, trees, &journal.steps, &left);
     } else {
-        commit::apply(&mut kept.record, take(&mut journal.steps), &left);
+        commit::apply(&mut kept.record, trees, take(&mut journal.steps), &left);
     }
     let _ = fs::remove_file(kept.directory.join(PATCH));
     if let Err(error) = kept.save() {
@@ -147,7 +147,7 @@ fn roll_back(
     }
     if !left.is_empty() {
         let steps = journal.steps.iter().filter(|step| left.contains(&step.change.path));
-        kept.record.unreversed.extend(steps.cloned());
+        kept.record.unreversed.extend(steps.filter(|step| trees.may_have_displaced(step)).cloned());
         kept.record.next_file = journal.next_file;
         kept.save()?;
     }

@@ -91,7 +91,6 @@ impl Trees {
         };
         let name = number.to_string();
         let stored = self.files.place(&name);
-        let inode = |stat: &FileStat| (stat.st_dev, stat.st_ino);
         if stored.stat()?.is_some_and(|stored| inode(&stored) == inode(stat)) {
             return Ok(has_time);
         }
@@ -112,6 +111,19 @@ impl Trees {
             compared.unwrap_or(false)
         };
         (one.mode, one.size) == (other.mode, other.size) && (one.is_dir() || have_same_contents())
+    }
+
+    /// For a path that the host has changed since the journal was written: whether the step may have
+    /// been made first. If not, its stored file is the one that the host went on to change.
+    pub fn may_have_displaced(&self, step: &Step) -> bool {
+        let Some((entry, number)) = step.displaced.and_then(|entry| Some((entry, entry.file?)))
+        else {
+            return true;
+        };
+        let Ok(Some(stored)) = self.files.place(&number.to_string()).stat() else { return false };
+        let on_host = self.repository.stat(&step.change.path).ok().flatten();
+        stored.st_size as u64 == entry.size
+            && on_host.is_none_or(|on_host| inode(&on_host) != inode(&stored))
     }
 
     /// Stores each file that the steps displace, under the number that its entry names.
@@ -151,4 +163,8 @@ impl Trees {
         stored.copy_from(place, entry, Some(place))?;
         Ok(Some(name))
     }
+}
+
+fn inode(stat: &FileStat) -> (libc::dev_t, libc::ino_t) {
+    (stat.st_dev, stat.st_ino)
 }
