@@ -2,6 +2,8 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "support/work_tree.rs"]
+mod work_tree;
 
 mod alone;
 mod backend;
@@ -40,3 +42,5 @@ mod terminal;
 mod workspace;
 mod workspace_history;
 mod workspace_patch;
+mod workspace_apply;
+mod workspace_property;
