@@ -24,6 +24,7 @@ mod json;
 mod kept;
 mod layers;
 mod limits;
+mod manage;
 mod output;
 mod parents;
 mod patterns;
