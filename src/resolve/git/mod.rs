@@ -6,12 +6,13 @@
 
 mod config;
 mod config_writes;
+mod effective;
 mod error;
 mod excludes;
 mod guard;
 mod history;
 mod hooks;
-mod index;
+pub(crate) mod index;
 mod keys;
 mod objects;
 mod protect;
@@ -25,6 +26,7 @@ mod vet;
 mod visibility;
 
 pub(super) use config::include;
+pub use effective::GitSettings;
 pub use error::Error;
 pub use excludes::excludes;
 pub use guard::{Blocked, Guards};
