@@ -102,7 +102,11 @@ fn workspace(bench: &Bench) {
 
 fn apply(bench: &Bench) {
     for name in ["new", "changed", "edits"] {
-        write_files(&bench.root.join(name).join("src"), if name == "edits" { EDITS } else { 1 }, 3000);
+        write_files(
+            &bench.root.join(name).join("src"),
+            if name == "edits" { EDITS } else { 1 },
+            3000,
+        );
     }
     let write = format!("head -c {LARGE_BYTES} /dev/urandom >data");
     run(bench.command("sh -c").arg(&write).current_dir("changed"));

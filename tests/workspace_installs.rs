@@ -33,7 +33,8 @@ impl Twins {
         let outside = self.unconfined("twin", line);
         assert_eq!(outside.0, expected, "outside: {line}");
         let flags = format!("--repo . --apply --timeout 300 {}", self.flags);
-        let mut command = self.w.exec(&flags, &["bash", "-euo", "pipefail", "-c", &self.script(line)]);
+        let mut command =
+            self.w.exec(&flags, &["bash", "-euo", "pipefail", "-c", &self.script(line)]);
         let inside = split(&command.env("PATH", &self.search_path).run().ok());
         assert_eq!(inside.0, expected, "inside: {line}");
         assert_same(&outside.1, &inside.1, &format!("inside: {line}"));
@@ -92,14 +93,18 @@ fn split(output: &str) -> (String, BTreeSet<String>) {
 fn assert_same(outside: &BTreeSet<String>, ours: &BTreeSet<String>, when: &str) {
     let missing: Vec<_> = outside.difference(ours).take(20).collect();
     let extra: Vec<_> = ours.difference(outside).take(20).collect();
-    assert!(missing.is_empty() && extra.is_empty(), "{when}\nmissing: {missing:#?}\nextra: {extra:#?}");
+    assert!(
+        missing.is_empty() && extra.is_empty(),
+        "{when}\nmissing: {missing:#?}\nextra: {extra:#?}"
+    );
 }
 
 /// Makes `../packages/NAME-VERSION.tgz`. Each version has files that the other lacks.
 fn node_package(w: &World, name: &str, version: usize, files: usize) {
     let top = format!("../sources/{name}-{version}");
-    let manifest =
-        format!(r#"{{"name": "{name}", "version": "{version}.0.0", "bin": {{"{name}": "cli.js"}}}}"#);
+    let manifest = format!(
+        r#"{{"name": "{name}", "version": "{version}.0.0", "bin": {{"{name}": "cli.js"}}}}"#
+    );
     w.write(&format!("{top}/package/package.json"), manifest);
     w.write(&format!("{top}/package/index.js"), format!("module.exports = '{name} {version}';\n"));
     w.write(&format!("{top}/package/cli.js"), "#!/usr/bin/env node\nconsole.log(require('./'));\n");
@@ -136,13 +141,16 @@ fn install_node_packages(twins: &Twins, tool: &str, from_lock_file: &str) {
         &format!("{tool} add ../packages/large-2.tgz >&2; {tool} remove small >&2; {build}"),
         "built with large 2\nlarge",
     );
-    twins.on_host(&format!("{tool} ls >&2; {tool} install >&2; node_modules/.bin/large"), "large 2");
+    twins
+        .on_host(&format!("{tool} ls >&2; {tool} install >&2; node_modules/.bin/large"), "large 2");
     twins.inside(
         &format!("rm -r node_modules dist; {tool} {from_lock_file} >&2; {build}"),
         "built with large 2\nlarge",
     );
     twins.on_host(
-        &format!("{tool} add ../packages/small-1.tgz >&2; sed -i s/built/rebuilt/ build.js; {build}"),
+        &format!(
+            "{tool} add ../packages/small-1.tgz >&2; sed -i s/built/rebuilt/ build.js; {build}"
+        ),
         "rebuilt with large 2\nlarge\nsmall",
     );
 }
@@ -166,8 +174,13 @@ fn pnpm() {
     w.host("mkdir ../store").ok();
     let programs = tools("pnpm/node_modules/.bin");
     let flags = "--policy node --read ../packages --write ../store";
-    let twins =
-        Twins::new(w, "node_modules\ndist\n", flags, programs.to_str().unwrap(), "-name .modules.yaml");
+    let twins = Twins::new(
+        w,
+        "node_modules\ndist\n",
+        flags,
+        programs.to_str().unwrap(),
+        "-name .modules.yaml",
+    );
     install_node_packages(&twins, "pnpm", "install --frozen-lockfile");
 }
 
@@ -236,7 +249,10 @@ fn cargo() {
     for (name, version) in [("one", 1), ("one", 2), ("two", 1)] {
         let top = format!("crates/{name}-{version}");
         w.write(&format!("{top}/Cargo.toml"), package(name, version));
-        w.write(&format!("{top}/src/lib.rs"), format!("pub const NAME: &str = \"{name} {version}\";\n"));
+        w.write(
+            &format!("{top}/src/lib.rs"),
+            format!("pub const NAME: &str = \"{name} {version}\";\n"),
+        );
     }
     // An incremental build names its directories at random.
     let rest = "[profile.dev]\nincremental = false\n[dependencies]\n\

@@ -25,7 +25,7 @@ use crate::resolve::alone::NOT_HELD;
 use crate::resolve::{self, Isolation, Prepared, Request};
 use crate::review::verify;
 use crate::sys;
-use crate::workspace::{Repo, Workspace};
+use crate::workspace::{Repo, Source, Workspace, overlay};
 
 struct Run {
     args: Exec,
@@ -58,9 +58,18 @@ pub struct Program<'a> {
 
 type Afresh<'a> = &'a dyn Fn() -> std::io::Error;
 
+impl Exec {
+    fn source_of_workspace(&self) -> Option<Source<'_>> {
+        self.workspace.as_deref().map(Source::Kept).or(self.repo.as_deref().map(Source::Directory))
+    }
+}
+
 /// Builds the sandbox that `args` would get now, for a command that comes later.
 pub fn stage(args: &Exec, mut sandbox: Sandbox) -> Option<Sandbox> {
-    if args.isolation != Isolation::Full || args.repo.is_some() || args.explain_denials {
+    if args.isolation != Isolation::Full
+        || args.source_of_workspace().is_some()
+        || args.explain_denials
+    {
         return None;
     }
     let mut caller = Caller::current();
@@ -169,7 +178,7 @@ impl Run {
             None if isolation == Isolation::Landlock => Sandbox::without_namespaces(),
             early => early.unwrap_or_else(Sandbox::prepare),
         };
-        if isolation == Isolation::Landlock && args.repo.is_some() {
+        if isolation == Isolation::Landlock && args.source_of_workspace().is_some() {
             return Err(resolve::Error::NeedsNamespaces {
                 what: "--repo".into(),
                 instead: "work in a clone",
@@ -184,9 +193,8 @@ impl Run {
             (policy?, args.command.clone(), args.cwd.clone(), args.keep_fd.clone());
         args.rehearse.inspect(|_| verify::adapt_policy(&mut policy));
         let repo = args
-            .repo
-            .as_ref()
-            .map(|repo| Repo::grant(caller, repo, args.patch.as_deref(), &mut policy))
+            .source_of_workspace()
+            .map(|source| Repo::grant(caller, source, args.patch.as_deref(), &mut policy))
             .transpose()?;
         let mut request = Request {
             command,
@@ -197,7 +205,7 @@ impl Run {
             inspects_leftovers: true,
             ..Request::default()
         };
-        repo.iter().for_each(|repo| repo.complete(caller, &mut request));
+        repo.iter().for_each(|repo| repo.complete(caller, &policy, &mut request));
         let mut prepared = resolve::prepare(caller, &policy, request)?;
         let mut sandbox = sandbox?;
         if let Some(afresh) = afresh.filter(|_| !sandbox.is_staged_for(&prepared.plan)) {
@@ -215,14 +223,18 @@ impl Run {
             })?;
             sandbox.cancel_on_hangup(socket);
         }
-        let workspace = repo.map(|repo| repo.copy(caller, &mut prepared)).transpose()?;
+        let workspace = repo.map(|repo| repo.copy(caller, &mut prepared, true)).transpose()?;
         args.rehearse
             .zip(prepared.egress.as_mut())
             .into_iter()
             .for_each(|(port, config)| verify::adapt_egress(config, port));
         let (mut config, mut gateway) = (prepared.egress.take(), None);
         let enforced = config.as_ref().map(report::Ways::of);
-        let mut serve = |listeners| {
+        let mut overlays = overlay::Server::default();
+        let mut serve = |mut listeners| {
+            if let Some(workspace) = &workspace {
+                overlays = overlay::serve(workspace.view().layers(), &mut listeners)?;
+            }
             gateway = config.take().map(|config| Gateway::start(config, listeners)).transpose()?;
             Ok(())
         };
@@ -236,12 +248,13 @@ impl Run {
             args.explain_denials.then_some(&mut attach),
             &mut serve,
         );
+        overlays.finish();
         let blocked = prepared.guards.check();
         self.notes.extend(blocked.iter().map(|blocked| blocked.message.clone()));
         let (outcome, mut remains) = match outcome {
             Ok(ended) => ended,
             Err(error) => {
-                workspace.map(Workspace::close);
+                workspace.map(|workspace| workspace.close(caller));
                 return Err(error.into());
             }
         };
@@ -308,18 +321,25 @@ impl Run {
         report: &mut Report,
         is_cancelled: impl Fn() -> bool,
     ) {
-        let is_wanted = self.args.apply && report.exit_code == 0;
-        let mut done = workspace.export();
+        let Exec { apply, apply_autorun, .. } = self.args;
+        let is_wanted = (apply || apply_autorun) && report.exit_code == 0;
+        let mut done = workspace.export(&self.caller, false);
         if is_wanted && is_cancelled() {
             report.fail("the run was cancelled, so its changes were not applied".into());
         } else if is_wanted {
-            done = done.and_then(|()| workspace.apply());
+            done = done.and_then(|()| workspace.apply(apply_autorun));
         }
-        done.unwrap_or_else(|error| report.fail(error.to_string()));
-        let changes = report.workspace.insert(workspace.close());
-        self.notes.extend(changes.secrets_note().filter(|_| self.capture.is_none()));
-        let is_known = self.args.patch.is_some() && report.exit_code == 0;
-        self.notes.extend(changes.whereabouts().filter(|_| !is_known && self.capture.is_none()));
+        let mut notes = workspace.take_notes();
+        let (changes, patched) = workspace.close(&self.caller);
+        done.and(patched).unwrap_or_else(|error| report.fail(error.to_string()));
+        notes.extend(changes.secrets_note());
+        notes.extend(changes.notes(self.args.patch.is_some() && report.exit_code == 0));
+        if let Some(id) = changes.id.as_ref().filter(|_| changes.applied && stderr().is_terminal())
+        {
+            notes.push(format!("applied; `safe-cli workspace undo {id}` takes it back"));
+        }
+        self.notes.extend(notes.into_iter().filter(|_| self.capture.is_none()));
+        report.workspace = Some(changes);
     }
 
     /// How long what the command sent last may take to leave.

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -62,16 +62,16 @@ impl Destination {
 
     /// `patient` says whether a stream's reader is waited for.
     pub fn write(self, report: &impl serde::Serialize, patient: bool) -> io::Result<()> {
-        self.write_bytes((serde_json::to_string(report)? + "\n").as_bytes(), patient)
+        self.write_from((serde_json::to_string(report)? + "\n").as_bytes(), patient)
     }
 
-    pub fn write_bytes(self, text: &[u8], patient: bool) -> io::Result<()> {
+    pub fn write_from(self, mut text: impl Read, patient: bool) -> io::Result<()> {
         let (handle, name) = match self {
             Self::Stream(stream, _) if !patient && !host::takes_writes(&stream) => return Ok(()),
             Self::Stream(mut stream, _) => {
                 // A program's socket no longer kills us by closing, so that we still reap init.
                 fcntl(&stream, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-                return stream.write_all(text);
+                return io::copy(&mut text, &mut stream).map(drop);
             }
             Self::File { handle, name, .. } => (handle, name),
         };
@@ -91,8 +91,8 @@ impl Destination {
                 .or(Err(error))
                 .and_then(|()| create())
         })?);
-        let written =
-            file.write_all(text).and_then(|()| Ok(renameat(&handle, &*draft, &handle, &*name)?));
+        let written = io::copy(&mut text, &mut file)
+            .and_then(|_| Ok(renameat(&handle, &*draft, &handle, &*name)?));
         written.inspect_err(|_| _ = unlinkat(&handle, &*draft, UnlinkatFlags::NoRemoveDir))
     }
 }

@@ -20,7 +20,7 @@ pub type Failure = (PathBuf, std::io::Error);
 const MAX_THREADS: usize = 16;
 
 /// Changes whenever a file does.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Mark {
     pub inode: u64,
     pub mode: u32,

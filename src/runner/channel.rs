@@ -71,8 +71,8 @@ pub enum Report {
     Waiting,
     /// What is known before the CLI starts, in case the worker dies. Until this, no request has left.
     Starting(Box<AuditEvent>),
-    /// Where an agent works, in case the worker dies.
-    Copied(PathBuf),
+    /// The id of an agent's workspace, in case the worker dies.
+    Copied(String),
     Delta(String),
     Step(Step),
     /// Every process of the sandbox is dead.

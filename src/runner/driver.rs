@@ -165,7 +165,7 @@ impl Driver {
                     Report::Waiting => {}
                     Report::Delta(_) if !job.deltas => {}
                     Report::Starting(audit) => self.learn(*audit),
-                    Report::Copied(tree) => copy = Some(tree),
+                    Report::Copied(id) => copy = Some(id),
                     Report::Step(step) => _ = self.events.send(Ok(Event::Step(step))),
                     Report::Delta(text) => {
                         _ = self.events.send(Ok(Event::Delta(CliDelta { text })))
@@ -196,7 +196,7 @@ impl Driver {
                 });
                 Err(copy
                     .iter()
-                    .map(|tree| format!("any work is in {}", tree.display()))
+                    .map(|id| format!("`safe-cli workspace diff {id}` shows any work"))
                     .fold(error, Error::and))
             }
         }

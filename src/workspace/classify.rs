@@ -49,17 +49,21 @@ pub fn classify(
 fn known_class(manifest: &Manifest, Change { path, old, .. }: &Change) -> Option<Class> {
     let work_tree = &manifest.trees[0];
     let was = work_tree.files.get(path.as_os_str());
-    let git_directory = path.ancestors().filter(|above| above.file_name().is_some_and(is_git)).last();
+    let git_directory =
+        path.ancestors().filter(|above| above.file_name().is_some_and(is_git)).last();
     Some(if path.is_absolute() || git_directory.is_some() {
         let was_there = git_directory.is_none_or(|directory| {
-            path.is_absolute() || directory != path && work_tree.files.contains_key(directory.as_os_str())
+            path.is_absolute()
+                || directory != path && work_tree.files.contains_key(directory.as_os_str())
         });
         if was_there && !is_obeyed(path) { Class::Git } else { Class::Protected }
     } else if manifest.protected.covers(&work_tree.layers.original.join(path)) {
         Class::Protected
     } else if work_tree.layers.is_overlaid(path) {
         Class::Ignored
-    } else if was.is_some_and(|was| was.is_tracked) || old.is_some() && !manifest.ignored.covers(path) {
+    } else if was.is_some_and(|was| was.is_tracked)
+        || old.is_some() && !manifest.ignored.covers(path)
+    {
         Class::Source
     } else {
         return None;
@@ -73,6 +77,11 @@ fn is_obeyed(path: &Path) -> bool {
         && (path.parent().is_some_and(|parent| parent.ends_with("hooks"))
             || path.ends_with("config")
             || path.ends_with("config.worktree"))
+}
+
+/// Whether `path` is one of the files that together hold a repository's refs in that format.
+pub fn is_in_reftable(path: &Path) -> bool {
+    path.parent().is_some_and(|parent| parent.ends_with("reftable"))
 }
 
 /// Also as a file system that ignores case, or Windows, would read it.
@@ -95,16 +104,21 @@ fn ask_git(
     changes: Vec<&mut Change>,
 ) -> Result<(), Error> {
     let layers = &manifest.trees[0].layers;
-    let name = |change: &Change| PathBuf::from(change.path.strip_prefix(top).unwrap_or(&change.path));
+    let name =
+        |change: &Change| PathBuf::from(change.path.strip_prefix(top).unwrap_or(&change.path));
     let mut directories = BTreeSet::new();
     for change in &changes {
         let name = name(change);
-        let _ = name.ancestors().skip(1).try_for_each(|above| directories.insert(above.to_owned()).then_some(()));
+        let _ = name
+            .ancestors()
+            .skip(1)
+            .try_for_each(|above| directories.insert(above.to_owned()).then_some(()));
     }
     fs::create_dir(rules).map_err(at(rules))?;
     for directory in directories {
         let file = layers.copy().join(top).join(&directory).join(".gitignore");
-        let regular = compare::open(&file).ok().filter(|file| file.metadata().is_ok_and(|m| m.is_file()));
+        let regular =
+            compare::open(&file).ok().filter(|file| file.metadata().is_ok_and(|m| m.is_file()));
         if let Some(opened) = regular {
             let text = host::read_at_most(opened, 16 << 20).map_err(at(&file))?;
             let directory = rules.join(directory);
@@ -120,14 +134,16 @@ fn ask_git(
         [b"./", name(change).as_os_str().as_bytes(), end].concat()
     };
     let original = layers.original.join(top);
-    let excludes = resolve::excludes(caller, &original, GitDirectories::at(caller, &original).as_ref());
+    let excludes =
+        resolve::excludes(caller, &original, GitDirectories::at(caller, &original).as_ref());
     let mut check = git.command(["check-ignore", "--no-index", "-z", "--stdin"]);
     check.empty_repository(false, &excludes).read(rules).current_dir(rules);
     let input: Vec<_> = changes.iter().flat_map(|change| query(change)).collect();
     let output = check.env("GIT_WORK_TREE", rules).run_accepting(&[0, 1], &input)?;
     let ignored: HashSet<_> = output.split_inclusive(|&byte| byte == 0).collect();
     for change in changes {
-        change.class = if ignored.contains(&*query(change)) { Class::Ignored } else { Class::Source };
+        change.class =
+            if ignored.contains(&*query(change)) { Class::Ignored } else { Class::Source };
     }
     Ok(())
 }

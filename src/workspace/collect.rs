@@ -17,7 +17,7 @@ use super::compare::{self, Difference};
 use super::manifest::{Base, MANIFEST, Manifest};
 use super::record::{Change, Class, Entry};
 use super::store::{FILES, Kept, PATCH, RUN};
-use super::{Error, at, copy, index, refs};
+use super::{Error, at, copy, index, overlay, refs};
 use crate::confined_git::Git;
 use crate::host::{Caller, tree};
 
@@ -36,6 +36,7 @@ pub fn collect(
     let run = kept.directory.join(RUN);
     let mut differences = Vec::new();
     for (number, tree) in manifest.trees.iter().enumerate() {
+        overlay::recover(&tree.layers)?;
         for mut difference in compare::differences(tree, kept.record.copied, &run)? {
             if number > 0 {
                 difference.path = tree.layers.original.iter().chain(&difference.path).collect();
@@ -81,8 +82,11 @@ pub fn collect(
 /// Afterwards the copy no longer counts as holding work, whatever the result.
 pub fn import_refs(git: &Git, kept: &mut Kept, manifest: &Manifest) -> Result<Vec<String>, Error> {
     let before = kept.record.refs.clone();
-    let results: Vec<_> =
-        manifest.repositories.iter().map(|repository| refs::import(git, kept, repository)).collect();
+    let results: Vec<_> = manifest
+        .repositories
+        .iter()
+        .map(|repository| refs::import(git, kept, repository))
+        .collect();
     if kept.record.refs != before {
         kept.save()?;
     }
@@ -94,7 +98,8 @@ pub fn import_refs(git: &Git, kept: &mut Kept, manifest: &Manifest) -> Result<Ve
 /// Copies the old contents of each pending source from the repository, where it still has them.
 pub fn store_old_contents(kept: &mut Kept) -> Result<(), Error> {
     let lacks = |change: &Change| {
-        change.class == Class::Source && change.old.is_some_and(|old| !old.is_dir() && old.file.is_none())
+        change.class == Class::Source
+            && change.old.is_some_and(|old| !old.is_dir() && old.file.is_none())
     };
     let pending = kept.record.pending.iter().enumerate();
     let lacking: Vec<_> = pending.filter(|(_, change)| lacks(change)).map(|(at, _)| at).collect();
@@ -151,7 +156,10 @@ fn is_worth_keeping(kept: &Kept, manifest: &Manifest, change: &Change, now: &Dif
         (Some((_, location)), Some(owner)) => {
             !index::have_same_entries(location, &original, owner.is_sha256)
         }
-        _ => !GIT_SCRATCH.iter().any(|scratch| name == *scratch) && !name.as_bytes().ends_with(b".lock"),
+        _ => {
+            !GIT_SCRATCH.iter().any(|scratch| name == *scratch)
+                && !name.as_bytes().ends_with(b".lock")
+        }
     }
 }
 
@@ -171,7 +179,13 @@ fn store(kept: &Kept, path: &Path, entry: &Entry, number: u64, as_copy: bool) ->
     Ok(())
 }
 
-fn store_base(kept: &Kept, run: &Path, offset: u64, old: &mut Entry, number: u64) -> io::Result<()> {
+fn store_base(
+    kept: &Kept,
+    run: &Path,
+    offset: u64,
+    old: &mut Entry,
+    number: u64,
+) -> io::Result<()> {
     let (bytes, stored) = (compare::read_base(run, offset, old.size)?, kept.file(number));
     match old.is_link() {
         true => symlink(OsStr::from_bytes(&bytes), stored)?,

@@ -8,12 +8,12 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, readlinkat};
-use ring::digest;
 
+use super::classify::is_in_reftable;
 use super::manifest::{BASES, Base, CopiedTree};
 use super::record::{Entry, Time};
 use super::scan::{self, Scan};
-use super::{Error, at, contents, copy};
+use super::{Error, at, blob, contents, copy};
 use crate::host::tree::{self, Mark};
 
 /// The `modified` of an old version that the host has changed during the run. No file matches it.
@@ -50,7 +50,8 @@ pub fn differences<'a>(
         });
         paths.extend((!is_same && !is_placeholder(now.mark)).then_some(Path::new(path)));
     }
-    let gone = files.iter().filter(|(path, was)| was.original.is_some() && !found.contains_key(*path));
+    let gone =
+        files.iter().filter(|(path, was)| was.original.is_some() && !found.contains_key(*path));
     paths.extend(gone.map(|(path, _)| Path::new(path)));
 
     // An overlaid path has no manifest: what it started from is what the host has.
@@ -62,6 +63,13 @@ pub fn differences<'a>(
     }
     lower.retain(|path, (mark, _)| scan::has_contents(*mark) && !is_placeholder_at(tree, path));
     paths.extend(lower.keys().map(|path| &**path));
+
+    // The host may compact its tables before the next run, so a workspace keeps all of its own.
+    let stacks: HashSet<_> =
+        paths.iter().filter(|path| is_in_reftable(path)).map(|path| path.parent()).collect();
+    let is_table =
+        |path: &Path| stacks.contains(&path.parent()) && path.extension() == Some("ref".as_ref());
+    paths.extend(found.keys().map(Path::new).filter(|path| !stacks.is_empty() && is_table(path)));
 
     let paths = Vec::from_iter(paths);
     let all = tree::map_in_parallel(&paths, |_, &path| {
@@ -82,7 +90,7 @@ pub fn differences<'a>(
             base: was.map_or(&Base::Nowhere, |was| &was.base),
         };
         let host = (is_on_host || layers.is_overlaid(path)).then_some(&*original);
-        if difference.is_void(host, run).map_err(at(&original))? {
+        if !is_table(path) && difference.is_void(host, run).map_err(at(&original))? {
             return Ok::<_, Error>(None);
         }
         if let Some(old) = difference.old.as_mut().filter(|old| !is_on_host && !old.is_dir()) {
@@ -113,7 +121,9 @@ impl Difference<'_> {
         }
         tree::reclaim(location);
         match (host, self.base) {
-            (Some(host), _) if old.is_link() => Ok(read(host, true).ok() == Some(read(location, true)?)),
+            (Some(host), _) if old.is_link() => {
+                Ok(read(host, true).ok() == Some(read(location, true)?))
+            }
             (Some(host), _) => match open(host) {
                 Ok(host) => contents::are_equal(&host, &open(location)?, old.size),
                 Err(_) => Ok(false),
@@ -153,16 +163,8 @@ pub fn read_base(run: &Path, offset: u64, size: u64) -> io::Result<Vec<u8>> {
 
 /// The id that git gives to these contents, by the hash whose ids have `digits` digits.
 fn blob_id(path: &Path, entry: &Entry, digits: usize) -> io::Result<String> {
-    let algorithm = if digits == 64 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY };
-    let mut hash = digest::Context::new(algorithm);
-    hash.update(format!("blob {}\0", entry.size).as_bytes());
-    if entry.is_link() {
-        hash.update(&read(path, true)?);
-    } else {
-        let (mut file, mut buffer) = (open(path)?, vec![0; 64 << 10]);
-        while let length @ 1.. = file.read(&mut buffer)? {
-            hash.update(&buffer[..length]);
-        }
+    match entry.is_link() {
+        true => blob::id(&*read(path, true)?, entry.size, digits == 64),
+        false => blob::id(open(path)?, entry.size, digits == 64),
     }
-    Ok(hex::encode(hash.finish()))
 }

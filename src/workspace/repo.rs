@@ -1,48 +1,82 @@
 //! The repository that a run is asked to work on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::record::Record;
 use super::secrets::{self, Secrets};
-use super::{Error, Workspace, at};
+use super::store::Store;
+use super::{Error, Workspace, at, recovery};
 use crate::confined_git::Git;
 use crate::host::Caller;
 use crate::host::Destination;
 use crate::policy::{Origin, Place, Policy};
 use crate::resolve::{self, Prepared, Request};
 
+/// What a run is to work in.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    /// A new workspace, of the repository that has this directory, or else of the directory.
+    Directory(&'a Path),
+    /// The kept workspace with this id.
+    Kept(&'a str),
+}
+
 /// While one exists, its policy grants the original. The Plan must go through `copy`, or a `View`.
 #[must_use]
 pub struct Repo {
     pub(super) root: PathBuf,
+    /// Where the command starts if the caller is outside `root`.
+    start: PathBuf,
+    pub(super) store: Store,
+    pub(super) id: Option<String>,
+    /// The absolute paths of what earlier runs in the workspace have written.
+    written: HashSet<PathBuf>,
     pub(super) patch: Option<Destination>,
     pub(super) git: Git,
     pub(super) secrets: Secrets,
+    /// What became of the work of killed processes.
+    pub(super) notes: Vec<String>,
 }
 
 impl Repo {
     pub fn grant(
         caller: &Caller,
-        repo: &Path,
+        source: Source,
         patch: Option<&Path>,
         policy: &mut Policy,
     ) -> Result<Self, Error> {
+        let store = Store::open(caller)?;
+        // First, since this can finish an apply to the very repository.
+        let notes = recovery::tidy(caller, &store);
+        let (id, record) = match source {
+            Source::Kept(id) => (Some(id.to_owned()), recovery::read(&store, id)?),
+            Source::Directory(path) => {
+                (None, Record { repository: path.into(), ..Record::default() })
+            }
+        };
+        let repo = &record.repository;
         let found = caller.existing(repo).filter(|found| found.is_dir());
-        let root = found
-            .ok_or_else(|| Error(format!("--repo: {} is not a directory", repo.display())))?
-            .path;
-        let top = root
-            .ancestors()
-            .find(|above| above.join(".git").exists() && !caller.is_home_or_above(above));
-        if let Some(top) = top.filter(|top| *top != root) {
-            return Err(Error(format!(
-                "--repo: {} is only a part of a repository; give its top, {}",
-                root.display(),
-                top.display()
-            )));
-        }
+        let found = found.filter(|found| id.is_none() || found.path == *repo);
+        let start = found.map(|found| found.path).ok_or_else(|| match &id {
+            Some(id) => Error(format!(
+                "the repository of {id} is no longer at {}; move it back",
+                repo.display()
+            )),
+            None => Error(format!("--repo: {} is not a directory", repo.display())),
+        })?;
+        let is_top = |above: &&Path| above.join(".git").exists() && !caller.is_home_or_above(above);
+        let top = start.ancestors().find(is_top).filter(|_| id.is_none());
+        let root = top.unwrap_or(&start).to_owned();
+        let written = record.pending.iter().filter(|change| change.new.is_some());
+        let written = written.map(|change| root.join(&change.path)).collect();
         let place = Place {
-            path: caller.absolute(repo).map_err(at(repo))?,
+            path: if root == start {
+                caller.absolute(repo).map_err(at(repo))?
+            } else {
+                root.clone()
+            },
             optional: false,
             relative: true,
         };
@@ -72,22 +106,53 @@ impl Repo {
             let place = Place { path: path.clone(), optional: true, relative: false };
             policy.deny.push(resolve::HIDDEN_SECRET.rule(place));
         }
-        Ok(Self { root, patch, git, secrets })
+        Ok(Self { root, start, store, id, written, patch, git, secrets, notes })
     }
 
-    /// From outside the repository, the command starts at its top.
-    pub fn complete(&self, caller: &Caller, request: &mut Request) {
+    /// Chooses where the command starts, and lets it be a program that only the workspace has.
+    pub fn complete(&self, caller: &Caller, policy: &Policy, request: &mut Request) {
         if request.cwd.is_none()
             && !caller.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&self.root))
         {
-            request.cwd = Some(self.root.clone());
+            request.cwd = Some(self.start.clone());
         }
         request.host_outputs.extend(self.patch.as_ref().and_then(Destination::directory));
+
+        // The planner looks on the host, so a shell has to find this one inside. A policy that says
+        // what may run is never stretched to that.
+        let is_free = policy.execute.is_none() && policy.digests.is_empty();
+        if is_free && self.has_program(caller, request) {
+            let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#];
+            request.command.splice(..0, shell.map(OsString::from));
+        }
     }
 
-    /// Makes the copy, and points the Plan at it.
-    pub fn copy(self, caller: &Caller, prepared: &mut Prepared) -> Result<Workspace, Error> {
-        Workspace::create(caller, self, prepared)
+    fn has_program(&self, caller: &Caller, request: &Request) -> bool {
+        let Some(name) = request.command.first().filter(|_| !self.written.is_empty()) else {
+            return false;
+        };
+        let cwd = request.cwd.as_deref().unwrap_or(Path::new("."));
+        let directories: Vec<PathBuf> = match name.as_encoded_bytes().contains(&b'/') {
+            true => vec![PathBuf::new()],
+            false => std::env::split_paths(&caller.search_path()).collect(),
+        };
+        directories.iter().any(|directory| {
+            let found = caller.resolve(&cwd.join(directory).join(name));
+            found.is_ok_and(|found| found.places().any(|place| self.written.contains(place)))
+        })
+    }
+
+    /// Makes the copy, and points the Plan at it. `may_overlay` is false if our launcher is not the
+    /// one to mount the tree.
+    pub fn copy(
+        self,
+        caller: &Caller,
+        prepared: &mut Prepared,
+        may_overlay: bool,
+    ) -> Result<Workspace, Error> {
+        // A process can have only one seccomp listener.
+        let may_overlay = may_overlay && prepared.plan.keep_fds.metadata_filter.is_none();
+        Workspace::create(caller, self, prepared, may_overlay)
     }
 }
 

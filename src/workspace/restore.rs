@@ -94,12 +94,13 @@ fn remove(layers: &Layers, path: &Path) -> io::Result<()> {
         return Ok(());
     }
     let (place, name) = (layers.locate(path), path.file_name().ok_or(Errno::EINVAL)?);
-    let removed = tree::open(place.parent().unwrap_or(&place), OFlag::O_PATH).and_then(|parent| {
-        match unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir) {
-            Err(Errno::EISDIR) => unlinkat(&parent, name, UnlinkatFlags::RemoveDir),
-            removed => removed,
-        }
-    });
+    let removed =
+        tree::open(place.parent().unwrap_or(&place), OFlag::O_PATH).and_then(
+            |parent| match unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir) {
+                Err(Errno::EISDIR) => unlinkat(&parent, name, UnlinkatFlags::RemoveDir),
+                removed => removed,
+            },
+        );
     match removed {
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENOTEMPTY) => Ok(()),
         removed => Ok(removed?),

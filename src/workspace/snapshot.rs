@@ -8,20 +8,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::fcntl::OFlag;
 use nix::time::ClockId;
 
 use super::classify::is_git;
-use super::copy::{self, Stats};
-use super::inventory::{self, Inventory};
+use super::draft::Draft;
 use super::layers::{COPY, Layers};
-use super::manifest::{BASES, Base, Copied, CopiedTree, Manifest, PathSet};
-use super::record::{Change, Class, Entry, Time};
+use super::manifest::{BASES, Base, CopiedTree, Manifest, PathSet};
+use super::record::{Change, Entry};
 use super::store::{Kept, RUN};
-use super::{Error, Repo, View, at, compare, index, overlay, refs, restore, scan};
-use crate::host::{Caller, tree};
+use super::{Error, Repo, View, at, compare, inventory, overlay};
+use crate::host::Caller;
 use crate::plan::Kind;
-use crate::resolve::{GitDirectories, Prepared};
+use crate::resolve::Prepared;
 
 /// The largest file whose contents are saved a second time, in case the host changes it too.
 const MAX_BASE_BYTES: u64 = 8 << 20;
@@ -31,15 +29,6 @@ pub struct Snapshot {
     pub manifest: Manifest,
     /// The originals of git's files whose copies lack their credentials.
     pub redacted: Vec<PathBuf>,
-}
-
-/// One tree while it is being built.
-struct Draft<'a> {
-    layers: Layers,
-    inventory: Inventory,
-    stats: HashMap<OsString, Stats>,
-    /// The restored changes, by their paths from the original's top.
-    restored: Vec<(&'a Path, Option<Entry>)>,
 }
 
 pub fn build(
@@ -64,19 +53,19 @@ pub fn build(
     let must_copy = must_copy(repo, kept);
     let mut drafts = Vec::new();
     for (number, layers) in view.0.iter_mut().enumerate() {
-        let mut inventory = inventory::take(caller, &layers.original, number > 0, &masked, &must_copy);
-        for directory in [layers.upper(), layers.work(), layers.merged()] {
+        let mut inventory =
+            inventory::take(caller, &layers.original, number > 0, &masked, &must_copy);
+        for directory in [layers.upper(), layers.work()] {
             fs::create_dir_all(&directory).map_err(at(&directory))?;
         }
-        if may_overlay
-            && !inventory.overlaid.is_empty()
-            && layers.original.join(COPY).symlink_metadata().is_err()
-            && overlay::is_available(layers)
-        {
+        if may_overlay && layers.original.join(COPY).symlink_metadata().is_err() {
             layers.overlaid = std::mem::take(&mut inventory.overlaid);
+            drop_replaced_mount_points(kept, layers);
         }
-        let stats = copy::tree(layers, &masked)?;
-        let mut draft = Draft { layers: layers.clone(), inventory, stats, restored: Vec::new() };
+        if !layers.overlaid.is_empty() && !overlay::is_available(layers) {
+            layers.overlaid.clear();
+        }
+        let mut draft = Draft::copy(layers.clone(), inventory, &masked)?;
         draft.restore(kept, &masked, &unrestored)?;
         drafts.push(draft);
     }
@@ -94,8 +83,11 @@ pub fn build(
     let mut protected = view.protected(prepared);
     // A denied path that does not exist has no mask, and no apply may create it.
     prepared.denies.all().for_each(|(_, found)| protected.insert(found.path.clone()));
+    redacted.iter().for_each(|path| protected.insert(path.clone()));
+    let git_directories = repositories.iter().map(|repository| &repository.common);
+    let rewritten: BTreeSet<_> = git_directories.chain(&redacted).collect();
     let ignored = std::mem::take(&mut drafts[0].inventory.ignored);
-    let trees = drafts.into_iter().map(|draft| draft.finish(&repositories));
+    let trees = drafts.into_iter().map(|draft| draft.finish(&rewritten));
     let mut trees = trees.collect::<Result<Vec<_>, _>>()?;
     save_bases(&mut trees[0], blobs, &ignored, kept)?;
     let manifest = Manifest { trees, repositories, ignored, protected, unrestored };
@@ -128,101 +120,74 @@ fn unrestored(kept: &Kept, prepared: &Prepared) -> Result<PathSet, Error> {
 
 /// The absolute paths that cannot be overlaid, nor anything above them.
 fn must_copy(repo: &Repo, kept: &Kept) -> BTreeSet<PathBuf> {
-    let replaces_much = |change: &&Change| {
-        let was_directory = change.old.is_some_and(|old| old.is_dir());
-        let is_directory = change.new.is_some_and(|new| new.is_dir());
-        was_directory && !is_directory || !was_directory && is_large_file_or_absent(change)
-    };
-    let replaced = kept.record.pending.iter().filter(replaces_much);
-    let replaced = replaced.map(|change| kept.record.repository.join(&change.path));
-    replaced.chain(repo.secrets.rewritten()).collect()
+    let is_directory = |entry: Option<Entry>| entry.is_some_and(|entry| entry.is_dir());
+    let pending = kept.record.pending.iter();
+    let removed = pending.filter(|change| is_directory(change.old) && !is_directory(change.new));
+    let removed = removed.map(|change| kept.record.repository.join(&change.path));
+    removed.chain(repo.secrets.rewritten()).collect()
 }
 
-impl<'a> Draft<'a> {
-    fn restore(&mut self, kept: &'a Kept, masked: &PathSet, unrestored: &PathSet) -> Result<(), Error> {
-        let layers = &self.layers;
-        let is_work_tree = layers.original == kept.record.repository;
-        let within = |path: &'a Path| match is_work_tree {
-            true => path.is_relative().then_some(path),
-            false => path.strip_prefix(&layers.original).ok(),
-        };
-        let pending = kept.record.pending.iter().filter(|change| !unrestored.covers(&change.path));
-        self.restored = pending.filter_map(|change| Some((within(&change.path)?, change.new))).collect();
-        if is_work_tree && kept.record.pending.iter().any(|change| change.class == Class::Ignored) {
-            self.touch_newer_sources(kept.record.created)?;
+/// A path that the workspace has made, removed or put a file above cannot be a mount point.
+fn drop_replaced_mount_points(kept: &Kept, layers: &mut Layers) {
+    let (mut changed, mut replaced) = (HashSet::new(), PathSet::default());
+    for Change { path, new, .. } in &kept.record.pending {
+        let original = kept.record.repository.join(path);
+        match new.is_some_and(|new| new.is_dir()) {
+            true => _ = changed.insert(original),
+            false => replaced.insert(original),
         }
-        let layers = &self.layers;
-        restore::restore(kept, layers, &self.restored)?;
-
-        // The overlay must not have a denied file's contents, even beneath its mask.
-        let beneath = masked.iter().filter_map(|path| path.strip_prefix(&layers.original).ok());
-        let mut covered: Vec<_> = beneath.filter(|path| layers.is_overlaid(path)).map(|path| {
-            (path, layers.original.join(path).symlink_metadata().is_ok_and(|found| found.is_dir()))
-        }).collect();
-        for change in kept.record.pending.iter().filter(|change| unrestored.covers(&change.path)) {
-            let is_topmost = !change.path.parent().is_some_and(|parent| unrestored.covers(parent));
-            let is_masked = masked.covers(&kept.record.repository.join(&change.path));
-            if let (Some(path), Some(new)) = (within(&change.path), change.new) && is_topmost && !is_masked {
-                covered.push((path, new.is_dir()));
-            }
-        }
-        for (path, is_directory) in covered {
-            self.stats.insert(path.into(), restore::cover(layers, path, is_directory)?);
-        }
-        Ok(())
     }
+    layers.overlaid.retain(|path| {
+        let original = layers.original.join(path);
+        !changed.contains(&original) && !replaced.covers(&original)
+    });
+}
 
-    /// The workspace's build output was made before the host changed these, whatever the times say.
-    fn touch_newer_sources(&mut self, since: Time) -> Result<(), Error> {
-        for (path, Stats { original, copy }) in &mut self.stats {
-            let path = Path::new(path);
-            let is_newer = original.is_some_and(|stat| {
-                stat.st_mode & libc::S_IFMT == libc::S_IFREG && (stat.st_ctime, stat.st_ctime_nsec) > since
-            });
-            if is_newer && !self.inventory.ignored.covers(path) && !path.iter().any(is_git) {
-                let place = self.layers.locate(path);
-                let touch = || {
-                    let file = compare::open(&place)?;
-                    file.set_modified(std::time::SystemTime::now())?;
-                    Ok(nix::sys::stat::fstat(file)?)
-                };
-                *copy = touch().map_err(at(&place))?;
-            }
+/// Notes where each source's contents can be had, should the host change the file during the run.
+fn save_bases(
+    tree: &mut CopiedTree,
+    mut blobs: HashMap<OsString, Option<String>>,
+    ignored: &PathSet,
+    kept: &Kept,
+) -> Result<(), Error> {
+    let path = kept.directory.join(RUN).join(BASES);
+    let mut bases = BufWriter::new(File::create(&path).map_err(at(&path))?);
+    let pending: HashSet<_> = kept.record.pending.iter().map(|one| one.path.as_os_str()).collect();
+    let mut offset = 0;
+    for (name, file) in &mut tree.files {
+        let (blob, source) = (blobs.remove(name), Path::new(name));
+        file.is_tracked = blob.is_some();
+        if let Some(id) = blob.flatten() {
+            file.base = Base::Blob(id);
+        } else if let Some((original, _)) = file.original
+            && !original.is(libc::S_IFDIR)
+            && original.size <= MAX_BASE_BYTES
+            && (file.is_tracked || !ignored.covers(source))
+            && !source.iter().any(is_git)
+            && !pending.contains(&**name)
+            && let Ok(bytes) =
+                compare::read(&tree.layers.locate(source), original.is(libc::S_IFLNK))
+            && bytes.len() as u64 == original.size
+        {
+            bases.write_all(&bytes).map_err(at(&path))?;
+            file.base = Base::Saved(offset);
+            offset += original.size;
         }
-        Ok(())
     }
+    bases.flush().map_err(at(&path))
+}
 
-    /// Makes a repository's index describe the copies, and saves its refs. `blobs` gets each tracked
-    /// path, with its object if the file is unmodified. `None` if the git directory was not copied.
-    fn prepare_git(
-        &self,
-        view: &View,
-        work_tree: PathBuf,
-        GitDirectories { own, common, is_sha256, .. }: GitDirectories,
-        snapshots: &Path,
-        blobs: &mut HashMap<OsString, Option<String>>,
-    ) -> Result<Option<refs::Repository>, Error> {
-        let Some((own_copy, common_copy)) = view.copy_of(&own).zip(view.copy_of(&common)) else {
-            return Ok(None);
-        };
-        if tree::open(&own_copy, OFlag::O_DIRECTORY).is_err() {
-            return Ok(None);
+/// A file system's clock ticks slowly, and an edit must not get the time of the copying.
+fn await_next_tick(manifest: &Manifest, kept: &Kept) -> Result<(), Error> {
+    let files = manifest.trees.iter().flat_map(|tree| tree.files.values());
+    let last = files.map(|file| file.copy.changed).max();
+    let clock = kept.directory.join(RUN).join("clock");
+    for _ in 0..2000 {
+        let now = fs::write(&clock, "\n").and_then(|()| clock.metadata()).map_err(at(&clock))?;
+        if Some((now.ctime(), now.ctime_nsec())) > last {
+            break;
         }
-        let restored: HashSet<_> = self.restored.iter().map(|(path, _)| *path).collect();
-        index::refresh(&own_copy, is_sha256, |name, entry| {
-            let path = work_tree.join(name);
-            let stats = self.stats.get(path.as_os_str()).filter(|_| !restored.contains(&*path));
-            let unmodified = stats.filter(|stats| stats.original.is_some_and(|stat| entry.describes(&stat)));
-            let blob = (unmodified.is_some() && !entry.is_racy).then(|| hex::encode(entry.id));
-            let stat = unmodified.map(|stats| stats.copy).or_else(|| {
-                // An index that an earlier run wrote describes that run's copies.
-                let stat = (!restored.is_empty()).then(|| copy::stat_path(&self.layers.locate(&path)));
-                stat?.ok().filter(|stat| entry.has_size_and_time(stat))
-            });
-            blobs.insert(path.into(), blob);
-            stat
-        })
-        .map_err(at(&own.join("index")))?;
-        Ok(Some(refs::Repository { work_tree, own, common, is_sha256, own_before, common_before }))
+        std::thread::sleep(Duration::from_millis(1));
     }
+    Ok(())
 }

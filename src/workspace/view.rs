@@ -1,79 +1,90 @@
-//! Makes a Plan show the copy where the original is.
+//! Makes a Plan show the workspace where the original is.
 
-use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, at};
+use super::layers::Layers;
+use super::manifest::PathSet;
+use super::{Error, overlay};
+use crate::host::Caller;
 use crate::plan::{Kind, Node, Plan};
 use crate::resolve::{GitDirectories, Prepared};
 
-/// Each original directory with its copy: the work tree, and then git's if that is elsewhere.
+/// The work tree, and then git's directory if that is elsewhere.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct View(pub(super) Vec<[PathBuf; 2]>);
+pub struct View(pub(super) Vec<Layers>);
 
 impl View {
+    /// `run` is the directory that is to hold the copies.
     pub(super) fn new(
+        caller: &Caller,
         root: &Path,
-        git: Option<&GitDirectories>,
         prepared: &Prepared,
-        place: &Path,
+        run: &Path,
     ) -> Result<Self, Error> {
-        let elsewhere = git
-            .map(|git| &git.common)
-            .filter(|common| !common.starts_with(root) && prepared.tree.writable(common));
-        let originals = [root].into_iter().chain(elsewhere.map(|common| &**common));
-        let view = Self(
-            originals
-                .zip(["tree", "common"])
-                .map(|(original, name)| [original.into(), place.join(name)])
-                .collect(),
-        );
-        match view.0.iter().find(|[original, _]| {
-            original.parent().is_some_and(|above| prepared.tree.writable(above))
-        }) {
-            Some([original, _]) => Err(Error(format!(
-                "a write grant above {} would let the command change the original; remove it",
-                original.display()
-            ))),
-            None => Ok(view),
+        if !prepared.tree.writable(root) {
+            return Err(Error("the policy denies the repository".into()));
         }
+        let elsewhere = GitDirectories::at(caller, root)
+            .map(|git| git.common)
+            .filter(|common| !common.starts_with(root) && prepared.tree.writable(common));
+        let mut all = Vec::new();
+        for (original, name) in [root.into()].into_iter().chain(elsewhere).zip(["tree", "git"]) {
+            let layers = Layers { original, directory: run.join(name), overlaid: [].into() };
+            if layers.original.parent().is_some_and(|above| prepared.tree.writable(above)) {
+                return Err(Error(format!(
+                    "a write grant above {} would let the command change the original; remove it",
+                    layers.original.display()
+                )));
+            }
+            all.push(layers);
+        }
+        Ok(Self(all))
     }
 
+    pub fn layers(&self) -> &[Layers] {
+        &self.0
+    }
+
+    /// `None` for a path that is overlaid, or outside the workspace.
     pub(super) fn copy_of(&self, path: &Path) -> Option<PathBuf> {
-        let mut pairs = self.0.iter();
-        pairs.find_map(|[original, copy]| {
-            Some(copy.iter().chain(path.strip_prefix(original).ok()?).collect())
+        self.0.iter().find_map(|layers| {
+            let path = path.strip_prefix(&layers.original).ok()?;
+            (!layers.is_overlaid(path)).then(|| layers.locate(path))
         })
     }
 
-    /// What the Plan masks there, and so what is not copied.
-    pub(super) fn masked(&self, prepared: &Prepared) -> HashSet<PathBuf> {
-        let masks = prepared.plan.nodes.iter().filter(|node| matches!(node.kind, Kind::Mask(_)));
-        masks.map(|node| node.path.clone()).filter(|path| self.copy_of(path).is_some()).collect()
+    fn contains(&self, path: &Path) -> bool {
+        self.0.iter().any(|layers| path.starts_with(&layers.original))
     }
 
-    /// What the Plan protects there, and so what no patch may change.
-    pub(super) fn protected(&self, prepared: &Prepared) -> HashSet<PathBuf> {
+    /// What the Plan masks there, and so what is not copied.
+    pub(super) fn masked(&self, prepared: &Prepared) -> PathSet {
+        let masks = prepared.plan.nodes.iter().filter(|node| matches!(node.kind, Kind::Mask(_)));
+        masks.map(|node| node.path.clone()).filter(|path| self.contains(path)).collect()
+    }
+
+    /// What the Plan protects there, and so what no apply may change.
+    pub(super) fn protected(&self, prepared: &Prepared) -> PathSet {
         let is_open = |node: &&Node| matches!(node.kind, Kind::Host(host) if host.write);
         let nodes =
             prepared.plan.nodes.iter().filter(|node| !is_open(node)).map(|node| &*node.path);
         let paths = nodes.chain(prepared.guards.paths());
-        paths.filter(|path| self.copy_of(path).is_some()).map(Into::into).collect()
+        paths.filter(|path| self.contains(path)).map(Into::into).collect()
     }
 
     /// Git's files need no guard in a copy, as the host obeys none of them.
     pub fn show(&self, prepared: &mut Prepared) -> Result<(), Error> {
-        self.0.iter().for_each(|[original, _]| prepared.guards.forget_beneath(original));
+        self.0.iter().for_each(|layers| prepared.guards.forget_beneath(&layers.original));
         let Plan { nodes, held, .. } = &mut prepared.plan;
 
         let is_gits = |path: &Path| {
             path.iter().any(|name| name == ".git")
-                || self.0[1..].iter().any(|[common, _]| path.starts_with(common))
+                || self.0[1..].iter().any(|common| path.starts_with(&common.original))
         };
-        held.retain(|node| self.copy_of(&node.path).is_none() || !is_gits(&node.path));
+        held.retain(|node| !self.contains(&node.path) || !is_gits(&node.path));
         // What is beneath a mask was not copied, and nor was what the host has made since.
         let is_absent = |node: &Node| {
             let found = self.copy_of(&node.path).map(|copy| copy.symlink_metadata());
@@ -83,17 +94,8 @@ impl View {
         nodes.retain(|node| !matches!(node.kind, Kind::Mask(_)) || !is_absent(node));
         nodes.retain(|Node { path, kind, create, .. }| {
             let is_guard = matches!(kind, Kind::Host(host) if !host.write) && !create;
-            !(is_guard && self.copy_of(path).is_some() && (is_gits(path) || path.is_symlink()))
+            !(is_guard && self.contains(path) && (is_gits(path) || path.is_symlink()))
         });
-        for node in nodes.iter_mut().chain(held) {
-            if let (Kind::Host(host), Some(copy)) = (&mut node.kind, self.copy_of(&node.path)) {
-                // An earlier command may have had the copy, and an engine would follow its link.
-                let real = copy.canonicalize().and_then(|real| {
-                    if real == copy { copy.metadata() } else { Err(nix::Error::ELOOP.into()) }
-                });
-                (host.stamp, node.source) = ((&real.map_err(at(&copy))?).into(), Some(copy.into()));
-            }
-        }
-        Ok(())
+        overlay::show(&self.0, &mut prepared.plan)
     }
 }

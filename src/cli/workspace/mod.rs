@@ -198,7 +198,8 @@ fn print_patch(mut patch: File) -> bool {
     let mut copy = || {
         if stdout().is_terminal() {
             for line in BufReader::new(&patch).split(b'\n') {
-                let parts: Vec<_> = String::from_utf8_lossy(&line?).split('\t').map(inert).collect();
+                let parts: Vec<_> =
+                    String::from_utf8_lossy(&line?).split('\t').map(inert).collect();
                 writeln!(to, "{}", parts.join("\t"))?;
             }
         } else {

@@ -116,7 +116,10 @@ pub fn applied(outcome: &Outcome, skip_ignored: bool, command: impl Fn(&str) -> 
         lines.push(format!("{PROTECTED}: {}.", some_of(&outcome.protected)));
     }
     if !outcome.refs.is_empty() {
-        lines.push(format!("Your branches are as they were; the commits are in {}.", refs(&outcome.refs)));
+        lines.push(format!(
+            "Your branches are as they were; the commits are in {}.",
+            refs(&outcome.refs)
+        ));
     }
     lines.iter().map(|line| inert(line) + "\n").collect()
 }

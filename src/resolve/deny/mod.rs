@@ -16,14 +16,15 @@ use crate::policy::{Origin, PathRule, Policy};
 const MAX_PATHS: usize = 20_000;
 
 /// Every denied path, free of links, with the rules that deny it and the names that they use.
-pub struct Denies(BTreeMap<OsString, Vec<(Origin, Resolved)>>);
+pub struct Denies(BTreeMap<OsString, Vec<(Origin, Resolved)>>, search::Matcher);
 
 pub(super) fn resolve(caller: &Caller, policy: &Policy, tree: &Tree) -> Result<Denies, Error> {
-    let mut denies = Denies(BTreeMap::new());
+    let (matcher, matches) = search::matches(caller, policy, tree)?;
+    let mut denies = Denies(BTreeMap::new(), matcher);
     for rule in &policy.deny {
         denies.add(caller, &rule.origin, &rule.value.path, tree)?;
     }
-    for (origin, path) in search::matches(caller, policy, tree)? {
+    for (origin, path) in matches {
         denies.add(caller, origin, &path, tree)?;
         if denies.0.len() > MAX_PATHS {
             return Err(Error::TooManyDenies { origin: origin.clone(), most: MAX_PATHS });
@@ -40,6 +41,12 @@ impl Denies {
     /// The rule that denies `path`, which is free of links.
     pub fn origin(&self, path: &Path) -> Option<&Origin> {
         path.ancestors().find_map(|above| Some(&self.0.get(above.as_os_str())?[0].0))
+    }
+
+    /// Whether a rule or a pattern would deny a file that the host does not have. Patterns are
+    /// asked about `path` itself, and not about the directories above it.
+    pub fn would_deny(&self, path: &Path, is_directory: bool) -> bool {
+        self.origin(path).is_some() || self.1.find(path, is_directory).is_some()
     }
 
     /// Each denied path with its rule, whether or not the host has it.

@@ -13,14 +13,15 @@ use crate::plan::Kind;
 use crate::policy::{DenyPattern, Origin, Policy, Rule};
 use crate::resolve::{Error, Tree, grants};
 
-/// The paths that the policy's patterns match, each with its rule. With no pattern it reads nothing.
+/// The policy's patterns, and the paths that they match, each with its rule. With no pattern it reads
+/// nothing.
 pub(super) fn matches<'a>(
     caller: &Caller,
     policy: &'a Policy,
     tree: &Tree,
-) -> Result<Vec<(&'a Origin, PathBuf)>, Error> {
+) -> Result<(Matcher, Vec<(&'a Origin, PathBuf)>), Error> {
     let patterns = &policy.deny_patterns;
-    let Some(first) = patterns.first() else { return Ok(Vec::new()) };
+    let Some(first) = patterns.first() else { return Ok(Default::default()) };
     let users = users_grants(caller, policy)?;
     let mut roots = BTreeSet::new();
     let mut lines = Vec::new();
@@ -63,10 +64,8 @@ pub(super) fn matches<'a>(
         }
     }
     found.sort();
-    Ok(found
-        .into_iter()
-        .map(|(index, path)| (&patterns[index.unwrap_or(0)].origin, path))
-        .collect())
+    let found = found.into_iter().map(|(index, path)| (&patterns[index.unwrap_or(0)].origin, path));
+    Ok((all, found.collect()))
 }
 
 /// Every name that a denied file has beneath the user's grants. It reads nothing unless such a
@@ -152,16 +151,17 @@ fn walk(
 }
 
 /// One `.gitignore` for each layer of the policy, since an exception must not lift another's deny.
-struct Matcher<'a> {
+#[derive(Default)]
+pub(super) struct Matcher {
     layers: Vec<Gitignore>,
-    lines: &'a [String],
+    lines: Vec<String>,
 }
 
-impl<'a> Matcher<'a> {
+impl Matcher {
     /// `lines` has the line of each pattern.
     fn new(
         patterns: &[Rule<DenyPattern>],
-        lines: &'a [String],
+        lines: &[String],
         is_wanted: impl Fn(&DenyPattern) -> bool,
     ) -> Result<Self, Error> {
         let wanted: Vec<_> =
@@ -178,11 +178,11 @@ impl<'a> Matcher<'a> {
             layers
                 .push(builder.build().map_err(|error| layer[0].0.origin.error(error.to_string()))?);
         }
-        Ok(Self { layers, lines })
+        Ok(Self { layers, lines: lines.into() })
     }
 
     /// The index of the pattern that denies `path`.
-    fn find(&self, path: &Path, is_directory: bool) -> Option<usize> {
+    pub fn find(&self, path: &Path, is_directory: bool) -> Option<usize> {
         let path = DenyPattern::normalize(path);
         self.layers.iter().find_map(|layer| match layer.matched(&path, is_directory) {
             Match::Ignore(glob) => {

@@ -38,6 +38,7 @@ use super::channel::{Answer, Job, Report, VERSION};
 use super::{AuditEvent, Code, Error, Warning};
 use crate::host::{self, Caller};
 use crate::sys;
+use crate::workspace::Workspace;
 
 pub(super) use self::fingerprint::fingerprint;
 pub use self::trial::trial;
@@ -113,7 +114,7 @@ impl Worker<'_> {
         }
         workspace
             .iter()
-            .for_each(|workspace| Report::Copied(workspace.tree().into()).write_to(unsent));
+            .for_each(|workspace| Report::Copied(workspace.id().into()).write_to(unsent));
 
         let mut judge = Judge::new(job, login.is_some());
         let ((dead, died), kill) = (oneshot::channel(), tier.killer());
@@ -131,7 +132,7 @@ impl Worker<'_> {
             let watching = sys::without_signals(|| {
                 scope.spawn(move || watch.run(pipes, stdin, heard, died, kill))
             });
-            let status = tier.run(launch, login.as_ref());
+            let status = tier.run(launch, login.as_ref(), workspace.as_ref().map(Workspace::view));
             let _ = dup2_stdout(&null).and(dup2_stderr(&null));
             drop(dead);
             (status, watching.join().expect("a panic aborts"))
@@ -145,7 +146,7 @@ impl Worker<'_> {
         let mut outcome = watched.map_err(failed).and_then(|()| judge.verdict(status));
         if let Some((workspace, agent)) = workspace.zip(job.agent.as_ref()) {
             let verifier = verify::Verifier { job, tier: tier_name, channel, deadline };
-            outcome = finish::finish(workspace, agent, &verifier, work, outcome);
+            outcome = finish::finish(&caller, workspace, agent, &verifier, work, outcome);
         }
         let also = warning.iter().map(|warning| format!("also, {}", warning.message));
         let mut answer = outcome.map_err(|error| also.fold(error, Error::and))?;

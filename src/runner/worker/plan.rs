@@ -19,7 +19,7 @@ use crate::runner::facts::Fact;
 use crate::runner::program::Cli;
 use crate::runner::{AuditEvent, Check, Code, Error};
 use crate::settings::Settings;
-use crate::workspace::{Repo, Workspace};
+use crate::workspace::{Repo, Source, Workspace};
 
 pub struct Planned {
     pub launch: Launch,
@@ -111,14 +111,14 @@ pub fn make(
         call.files.into_iter().map(|(name, contents)| (home.join(name), contents)).collect();
     let mut request = Request { command, files, broker: access.broker, ..Request::default() };
     match &repo {
-        Some(repo) => repo.complete(caller, &mut request),
+        Some(repo) => repo.complete(caller, &policy, &mut request),
         None => request.cwd = Some(WORK.into()),
     }
     let mut launch =
         tier.plan(caller, &policy, request, Some(&cli), job.container_engine.as_deref())?;
     let workspace = repo
         .zip(launch.prepared())
-        .map(|(repo, prepared)| repo.copy(caller, prepared))
+        .map(|(repo, prepared)| repo.copy(caller, prepared, matches!(tier, Tier::Os(_))))
         .transpose()?;
     launch.listen_for(access.on_denial, own_login);
 
@@ -200,7 +200,8 @@ pub fn compose(caller: &Caller, job: &Job) -> Result<(Policy, Option<Repo>), Err
     }) {
         return Err(Code::InvalidInput.because("--patch takes a file, and no stream; name one"));
     }
-    let repo = Repo::grant(caller, &agent.repo, agent.patch.as_deref(), &mut policy);
+    let source = agent.workspace.as_deref().map_or(Source::Directory(&agent.repo), Source::Kept);
+    let repo = Repo::grant(caller, source, agent.patch.as_deref(), &mut policy);
     Ok((policy, Some(repo.map_err(|error| Code::InvalidInput.because(error))?)))
 }
 

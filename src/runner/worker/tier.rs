@@ -21,6 +21,7 @@ use crate::resolve::{self, PRIVATE_HOME, Prepared, Request};
 use crate::runner::channel::Job;
 use crate::runner::program::Cli;
 use crate::runner::{Code, Error};
+use crate::workspace::{View, overlay};
 use crate::{doctor, host};
 
 /// As the policy `model-call` has it.
@@ -151,6 +152,7 @@ impl Tier {
         self,
         Launch { start, mut egress }: Launch,
         login: Option<&Login>,
+        view: Option<&View>,
     ) -> Result<ExitStatus, Error> {
         let mut gateway = None;
         let mut serve = |listeners| {
@@ -158,13 +160,16 @@ impl Tier {
             Ok(())
         };
         let mut confine = |sandbox: Box<Sandbox>, Prepared { plan, guards, .. }: &Prepared| {
+            let mut overlays = overlay::Server::default();
             let mut server = |mut passed: Vec<OwnedFd>| {
+                overlays = overlay::serve(view.map_or(&[], View::layers), &mut passed)?;
                 if let Some((login, home)) = login.and_then(|login| Some((login, passed.pop()?))) {
                     login.follow(home);
                 }
                 serve(passed)
             };
             let outcome = sandbox.run(plan, None, &mut server);
+            overlays.finish();
             // The user's policy can grant a repository other than the workspace for writing.
             let blocked: Vec<_> = guards.check().into_iter().map(|one| one.message).collect();
             if !blocked.is_empty() {

@@ -105,7 +105,7 @@ fn confine(tier: Tier, channel: &UnixStream) -> Result<i32, Error> {
     let command =
         ["/bin/sh", "-c", r#"exec /bin/sh -c -- "$0" 2>&1"#, line].map(OsString::from).into();
     let mut request = Request { command, ..Request::default() };
-    repo.iter().for_each(|repo| repo.complete(&caller, &mut request));
+    repo.iter().for_each(|repo| repo.complete(&caller, &policy, &mut request));
     let mut launch = tier.plan(&caller, &policy, request, None, job.container_engine.as_deref())?;
     view.show(launch.prepared().expect("an agent has a sandbox"))?;
 
@@ -116,6 +116,6 @@ fn confine(tier: Tier, channel: &UnixStream) -> Result<i32, Error> {
             kill();
         })
     });
-    let status = tier.run(launch, None)?;
+    let status = tier.run(launch, None, Some(&view))?;
     Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
 }

@@ -19,7 +19,8 @@ impl Manager<'_> {
         let directory = self.find(id)?;
         if is_unrecorded(&directory) {
             let patch = File::open(directory.join(PATCH)).ok().filter(|_| wants_patch);
-            let patch = patch.ok_or_else(|| unrecorded(id, &directory, "git apply --summary --stat"))?;
+            let patch =
+                patch.ok_or_else(|| unrecorded(id, &directory, "git apply --summary --stat"))?;
             return Ok((Diff::default(), Some(patch)));
         }
 
@@ -57,7 +58,11 @@ impl Manager<'_> {
         path.map(|path| File::open(&path).map_err(at(&path))).transpose()
     }
 
-    fn applied_patch(&self, kept: &Kept, changes: &[record::Change]) -> Result<Option<File>, Error> {
+    fn applied_patch(
+        &self,
+        kept: &Kept,
+        changes: &[record::Change],
+    ) -> Result<Option<File>, Error> {
         if changes.iter().all(|change| change.class != record::Class::Source) {
             return Ok(None);
         }

@@ -47,9 +47,8 @@ impl<'a> Manager<'a> {
     /// Finishes what killed processes left, removes old workspaces, and returns sentences about that.
     /// Those with the `wanted` ids stay, so that none expires at the moment when the user asks for it.
     pub fn tidy(&self, wanted: &[String]) -> Vec<String> {
-        let is_at_rest = |directory: PathBuf| {
-            !directory.join(RUN).exists() && !directory.join(JOURNAL).exists()
-        };
+        let is_at_rest =
+            |directory: PathBuf| !directory.join(RUN).exists() && !directory.join(JOURNAL).exists();
         let spared = wanted.iter().filter(|id| self.store.find(id).is_ok_and(is_at_rest));
         let _locks: Vec<_> = spared.map(|id| self.store.try_lock(id)).collect();
         recovery::tidy(self.caller, &self.store)
@@ -195,7 +194,10 @@ fn unrecorded(id: &str, directory: &Path, by_hand: &str) -> Failure {
     let advice = if patch.exists() {
         format!("run `{by_hand} {}` in the repository", quoted(&patch))
     } else if tree.exists() {
-        format!("the work is in {}; run no git or script there before you have read it", quoted(&tree))
+        format!(
+            "the work is in {}; run no git or script there before you have read it",
+            quoted(&tree)
+        )
     } else {
         format!("it has no changes, only {}", quoted(&log))
     };

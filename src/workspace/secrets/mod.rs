@@ -84,6 +84,12 @@ impl Secrets {
         }
     }
 
+    /// What `redact` and `exclude_hidden` may change, and so what cannot be overlaid.
+    pub fn rewritten(&self) -> Vec<PathBuf> {
+        let files = self.configs.iter().chain(&self.texts).chain(&self.reftables);
+        files.chain(self.unignored.keys()).cloned().collect()
+    }
+
     fn is_hidden(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.hidden.contains(above))
     }
