@@ -2,7 +2,7 @@
 
 #[path = "../support/mod.rs"]
 mod support;
-#[path = "support/work_tree.rs"]
+#[path = "../support/work_tree.rs"]
 mod work_tree;
 
 mod alone;
@@ -41,7 +41,7 @@ mod stored;
 mod syscalls;
 mod terminal;
 mod workspace;
+mod workspace_apply;
 mod workspace_history;
 mod workspace_patch;
-mod workspace_apply;
 mod workspace_property;

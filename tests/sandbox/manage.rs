@@ -96,9 +96,14 @@ fn the_diff_is_a_patch_and_names_what_no_patch_can_show() {
     );
     let id = keep(&w, "", &line);
     let branch = format!("refs/safe-cli/{id}/heads/fix");
-    let omitted = ["ignored files: out/ (2 paths)", "modes: b (600)\n", "directories: empty/\n", &branch];
+    let omitted =
+        ["ignored files: out/ (2 paths)", "modes: b (600)\n", "directories: empty/\n", &branch];
     manage(&w, &format!("diff {id}")).says(0, &omitted);
-    let paths = ["M\tsource\tpending\ta\n", "A\tsource\tpending\tempty/\n", "A\tignored\tpending\tout/x/1\n"];
+    let paths = [
+        "M\tsource\tpending\ta\n",
+        "A\tsource\tpending\tempty/\n",
+        "A\tignored\tpending\tout/x/1\n",
+    ];
     assert_has(&manage(&w, &format!("diff --name-status {id}")).out, &paths);
     w.host(&format!("$SAFE_CLI workspace diff {id} | git apply; printf '\\377\\n' | cmp - a")).ok();
     assert!(w.exists("full/f"));
@@ -130,7 +135,8 @@ fn apply_and_undo_say_what_they_did_and_what_brings_the_rest() {
     let w = repository();
     let id = keep(&w, "", "echo two >a; touch .envrc out");
     let said = manage(&w, &format!("apply --skip-ignored {id}")).ok();
-    let [undo, autorun] = ["undo", "apply --autorun"].map(|words| format!("`safe-cli workspace {words} {id}`"));
+    let [undo, autorun] =
+        ["undo", "apply --autorun"].map(|words| format!("`safe-cli workspace {words} {id}`"));
     assert_has(&said, &["Applied 1 path", &undo, ".envrc", &autorun, "1 path that git ignores"]);
     assert!(!w.exists(".envrc") && !w.exists("out"));
     assert_has(&manage(&w, &format!("apply --autorun {id}")).ok(), &["Applied 2 paths"]);
@@ -163,7 +169,9 @@ fn remove_spares_the_only_copy_of_an_edit_and_names_the_refs_that_it_deletes() {
 #[test]
 fn a_damaged_workspace_is_listed_and_can_be_removed() {
     let w = repository();
-    for damage in ["truncate -s 9 record.json", "sed -i 's/\"version\":1/\"version\":99/' record.json"] {
+    for damage in
+        ["truncate -s 9 record.json", "sed -i 's/\"version\":1/\"version\":99/' record.json"]
+    {
         let id = keep(&w, "", "echo two >a");
         w.host(&format!("cd {}; {damage}", directory(&id))).ok();
         assert_eq!(states(&w), ["damaged"]);
@@ -187,7 +195,8 @@ fn a_wrong_id_and_a_moved_repository_are_explained() {
     assert_eq!(reply(&w, "apply")["errors"][0]["code"], "failed");
 
     w.host("mv ../project ../moved").ok();
-    let elsewhere = |words: &str| w.cli(&format!("workspace {words} {id}")).current_dir(&w.root).run();
+    let elsewhere =
+        |words: &str| w.cli(&format!("workspace {words} {id}")).current_dir(&w.root).run();
     elsewhere("apply").says(1, &["no longer at", w.project.to_str().unwrap()]);
     assert_has(&elsewhere("diff").ok(), &["+two"]);
     elsewhere("remove --force").says(0, &[&format!("refs/safe-cli/{id}/ remain")]);

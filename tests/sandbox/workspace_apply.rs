@@ -76,7 +76,8 @@ fn modes_empty_directories_holes_and_ignored_output_come_over() {
 fn a_replaced_file_keeps_its_owner_and_attributes_and_spares_its_other_names() {
     let w = project();
     w.host("ln b ../other-name").ok();
-    rustix::fs::setxattr(w.path("a"), "user.note", b"kept", rustix::fs::XattrFlags::empty()).unwrap();
+    rustix::fs::setxattr(w.path("a"), "user.note", b"kept", rustix::fs::XattrFlags::empty())
+        .unwrap();
     let id = pending(&w, "echo new | tee a > b");
     if is_root() {
         w.host("chown 4242:4243 a").ok();
@@ -171,7 +172,10 @@ fn an_output_never_looks_newer_than_a_source_that_it_was_not_built_from() {
     // The host edits `b` while the command runs, and builds after it.
     let copied = &w.json(&format!("{WORKSPACES}/{id}/record.json"))["copied"];
     let edited = format!("@{}.{:09}", copied[0], copied[1].as_u64().unwrap());
-    w.host(&format!("touch -d {edited} b; touch -r b -d '+0.001 seconds' b; touch out/host; sleep 0.02")).ok();
+    w.host(&format!(
+        "touch -d {edited} b; touch -r b -d '+0.001 seconds' b; touch out/host; sleep 0.02"
+    ))
+    .ok();
     workspace(&w, "apply", &id).ok();
     let oldest_first = |names: &str| w.host(&format!("echo $(ls -rt {names})")).ok();
     let names = "out/old-time ../time out/2 out/1 b out/host src/c a";
@@ -192,7 +196,8 @@ fn files_that_tools_run_come_over_only_when_asked_for() {
     w.commit();
     let withheld = ".envrc .mcp.json .vscode/tasks.json .claude/settings.json deep/.ENVRC out/mise.toml \
         scripts/env shared/settings.json bare/HEAD bare/config";
-    let ordinary = "Makefile CLAUDE.md .claude/CLAUDE.md scripts/other node_modules/x/.vscode/tasks.json";
+    let ordinary =
+        "Makefile CLAUDE.md .claude/CLAUDE.md scripts/other node_modules/x/.vscode/tasks.json";
     let id = applied(
         &w,
         &format!(
@@ -211,7 +216,10 @@ fn files_that_tools_run_come_over_only_when_asked_for() {
 #[test]
 fn a_step_that_fails_puts_back_the_very_files() {
     let w = project();
-    let id = pending(&w, "echo run | tee a out/old > new; rm -r b src; mkdir b; chmod 700 out; seq 99999 > z");
+    let id = pending(
+        &w,
+        "echo run | tee a out/old > new; rm -r b src; mkdir b; chmod 700 out; seq 99999 > z",
+    );
     let state = || w.host("stat -c '%i %y' a b out/old src/c").ok();
     let (before, tree) = (state(), Tree::of(&w.project));
     let limited = format!("ulimit -f 100; trap '' XFSZ; $SAFE_CLI workspace apply {id}");
@@ -269,7 +277,8 @@ fn interrupt_an_apply(w: &World, sent: Signal) -> String {
     w.host("mkdir many; for n in {100..599}; do echo old > many/$n; done").ok();
     let id = pending(w, "for name in many/*; do echo new > $name; done");
     for _ in 0..100 {
-        let mut child = w.cli(&format!("workspace apply {id}")).stdout(Stdio::null()).spawn().unwrap();
+        let mut child =
+            w.cli(&format!("workspace apply {id}")).stdout(Stdio::null()).spawn().unwrap();
         while w.read("many/100") == "old\n" && child.try_wait().unwrap().is_none() {}
         let mut is_halfway = false;
         if child.try_wait().unwrap().is_none() {

@@ -9,7 +9,8 @@ const START: &str = r"set -e; mkdir -p src/deep doc small big/{sub,bulk}; printf
 for name in a b src/a src/b src/deep/a doc/a small/a big/a big/sub/a a.log; do seq 5 | sed s,^,$name, > $name; done
 touch big/bulk/{1..210}; ln -s src/a link; chmod +x b";
 
-const BRANCH: &str = "set -e; git checkout -qb other; git rm -rq doc b; mkdir b; echo other | tee doc b/a >> src/a
+const BRANCH: &str =
+    "set -e; git checkout -qb other; git rm -rq doc b; mkdir b; echo other | tee doc b/a >> src/a
 git add -A; git commit -qm Other; git checkout -q main";
 
 #[rustfmt::skip]
