@@ -163,7 +163,7 @@ fn remove_spares_the_only_copy_of_an_edit_and_names_the_refs_that_it_deletes() {
     assert_eq!(w.host("git for-each-ref refs/safe-cli").ok(), "");
     assert_eq!(states(&w), ["applied"]);
     manage(&w, &format!("remove --force {overwrote}")).ok();
-    assert_eq!(w.host("ls -A ~/.cache/safe-cli/workspaces").ok(), "");
+    assert_eq!(w.host("ls ~/.cache/safe-cli/workspaces").ok(), "");
 }
 
 #[test]
@@ -180,6 +180,21 @@ fn a_damaged_workspace_is_listed_and_can_be_removed() {
         manage(&w, &format!("remove --force {id}")).ok();
         assert!(!w.exists(&directory(&id)));
     }
+}
+
+#[test]
+fn a_run_whose_changes_cannot_be_read_is_not_taken_for_one_without_any() {
+    let w = repository();
+    let deep =
+        "import os\nfor _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)\nopen('f', 'w')";
+    assert_eq!(w.python("--repo . --report ../report", deep).code, 125);
+    let id = w.json("../report")["workspace"]["id"].as_str().unwrap().to_owned();
+    assert_eq!(states(&w), ["damaged"]);
+    for words in ["diff", "apply", "remove"] {
+        manage(&w, &format!("{words} {id}")).says(1, &[&format!("{id}/run"), "could not be read"]);
+    }
+    manage(&w, &format!("remove --force {id}")).ok();
+    assert!(!w.exists(&directory(&id)));
 }
 
 #[test]

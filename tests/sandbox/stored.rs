@@ -74,3 +74,33 @@ fn a_workspace_of_version_0_1_0_still_opens() {
     manage("remove Sn5XTURl Tree0000 Log00000").ok();
     assert_eq!(manage("list").ok(), "");
 }
+
+#[test]
+fn a_workspace_of_format_1_still_opens() {
+    let w = repository();
+    let id = "project-9c3396";
+    macro_rules! store {
+        ($($name:literal),*) => {$(
+            let text = include_str!(concat!("../stored/workspace-1/", $name));
+            let text = text.replace("/home/user/project", w.project.to_str().unwrap());
+            w.write(&format!("{WORKSPACES}/{id}/{}", $name), text);
+        )*};
+    }
+    store!("record.json", "used", "changes.patch");
+    store!("files/0", "files/2", "files/3", "files/5", "files/9", "files/11");
+    // Its first run was applied, and replaced an uncommitted `b`. Its second is pending.
+    w.write("b", "two\n");
+    w.write(".gitignore", "out\n");
+    let manage = |words: &str| w.cli(&format!("workspace {words} {id}")).run();
+
+    assert!(w.cli("workspace list").run().ok().contains("partly applied"));
+    let ran = manage("diff");
+    assert_eq!(ran.out, include_str!("../stored/workspace-1/changes.patch"));
+    ran.says(0, &["ignored files: out/", "refs/safe-cli/project-9c3396/tags/v1"]);
+    manage("remove").says(1, &["only copy"]);
+    manage("undo").ok();
+    assert_eq!(w.read("b"), "mine\n");
+    manage("apply").ok();
+    assert_eq!(w.host("cat a b out/100%").ok(), "two\ntwo\nbuilt");
+    manage("remove --force").ok();
+}

@@ -43,6 +43,7 @@ enum Which {
     List,
     /// Print the pending changes as a git patch, or else those of the last apply
     Diff {
+        /// As `safe-cli workspace list` shows it
         id: String,
         /// List every path with its class, in place of the patch
         #[arg(long)]
@@ -50,6 +51,7 @@ enum Which {
     },
     /// Bring the pending changes to the repository
     Apply {
+        /// As `safe-cli workspace list` shows it
         id: String,
         /// Also bring files that tools run on their own, such as .envrc
         #[arg(long)]
@@ -63,6 +65,7 @@ enum Which {
     },
     /// Take back the last apply; its changes are then pending again
     Undo {
+        /// As `safe-cli workspace list` shows it
         id: String,
         /// Go on if you have edited its files since; your edits move into the workspace
         #[arg(long)]
@@ -70,6 +73,7 @@ enum Which {
     },
     /// Remove workspaces, with their refs
     Remove {
+        /// As `safe-cli workspace list` shows them
         #[arg(value_name = "ID", required = true)]
         ids: Vec<String>,
         /// Even one that is damaged, or has the only copy of some of your own work

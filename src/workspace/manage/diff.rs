@@ -3,8 +3,7 @@
 use std::fs::{self, File};
 
 use super::{Change, Class, Code, Diff, Failure, Manager};
-use super::{check_repository, is_unrecorded, name, refs_of, unrecorded};
-use crate::text::quoted;
+use super::{check_collected, check_repository, is_unrecorded, name, refs_of, unrecorded};
 use crate::workspace::record::{self, Step};
 use crate::workspace::store::{Kept, PATCH};
 use crate::workspace::{Error, at, find_git, patch, refresh_patch};
@@ -25,6 +24,7 @@ impl Manager<'_> {
         }
 
         let mut kept = self.open(id)?;
+        check_collected(&kept)?;
         let record = &kept.record;
         let has_source = record.pending.iter().any(|change| change.class == record::Class::Source);
         let last = record.applied.last().filter(|_| !has_source);
@@ -44,10 +44,7 @@ impl Manager<'_> {
         let patch = patch.map_err(|error| {
             // The old contents of files come from the repository.
             check_repository(&kept).err().unwrap_or_else(|| {
-                Code::Failed.because(format!(
-                    "making the patch of {id} for {} failed: {error}; --name-status lists the changes",
-                    quoted(&kept.record.repository)
-                ))
+                Code::Failed.because(format!("{error}; --name-status lists the changes"))
             })
         })?;
         Ok((diff, patch))

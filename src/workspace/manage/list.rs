@@ -10,7 +10,7 @@ use nix::sys::stat::fstatat;
 use super::{Failure, Manager, State, Summary, UNRECORDED};
 use super::{count_pending, is_unrecorded, name, names, refs_of};
 use crate::host::tree;
-use crate::workspace::store::USED;
+use crate::workspace::store::{RUN, USED};
 
 impl Manager<'_> {
     /// The newest first.
@@ -38,6 +38,7 @@ impl Manager<'_> {
         let [patch, tree, _] = UNRECORDED.map(|name| directory.join(name));
         let state = match (pending, applied) {
             _ if is_running => State::Running,
+            _ if directory.join(RUN).exists() => State::Damaged,
             _ if record.is_none() && !is_unrecorded(&directory) => State::Damaged,
             _ if record.is_none() && (patch.exists() || tree.exists()) => State::Pending,
             (0, 0) => State::NoChanges,

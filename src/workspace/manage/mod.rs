@@ -62,6 +62,7 @@ impl<'a> Manager<'a> {
         force: bool,
     ) -> Result<Outcome, Failure> {
         let mut kept = self.open_with_repository(id, "git apply")?;
+        check_collected(&kept)?;
         let done = apply::apply(&mut kept, &apply::Options { autorun, skip_ignored, force })?;
         Ok(outcome(&kept.record, &done))
     }
@@ -97,6 +98,12 @@ impl<'a> Manager<'a> {
             },
         };
 
+        if !force && check_collected(&kept).is_err() {
+            return Err(Code::OnlyCopy.because(format!(
+                "{} has the only copy of the last run's work, which could not be read; --force removes it for good",
+                quoted(&directory.join(RUN))
+            )));
+        }
         let only_copies = if force { Vec::new() } else { expiry::only_copies(self.caller, &kept) };
         if !only_copies.is_empty() {
             return Err(Code::OnlyCopy.because(format!(
@@ -173,6 +180,12 @@ fn check_repository(kept: &Kept) -> Result<(), Failure> {
         kept.id,
         quoted(&kept.record.repository)
     )))
+}
+
+/// In an open workspace, a run's copy is left only if its changes could not be read. The record
+/// then lacks them.
+fn check_collected(kept: &Kept) -> Result<(), Failure> {
+    if kept.directory.join(RUN).exists() { Err(recovery::uncollected(kept).into()) } else { Ok(()) }
 }
 
 fn check_gone(directory: &Path) -> Result<(), Failure> {

@@ -96,7 +96,7 @@ pub enum State {
     PartlyApplied,
     /// It has no file to apply. It may have commits.
     NoChanges,
-    /// Its record cannot be read.
+    /// Its record cannot be read, or the changes of its last run could not be.
     Damaged,
 }
 
