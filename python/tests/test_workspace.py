@@ -8,6 +8,8 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import safe_cli_runner as scr
+from conftest import configured, vendor
 from safe_cli_runner import WorkspaceError, process, workspace
 
 COMMIT = "git -c user.name=a -c user.email=a@example.test commit -qm"
@@ -85,6 +87,18 @@ def test_apply_autorun_brings_what_apply_leaves(repo):
     assert (repo / "b").exists() and not (repo / ".envrc").exists()
     run("touch .envrc", repo=".", apply_autorun=True)
     assert (repo / ".envrc").exists()
+
+
+@pytest.mark.anyio
+async def test_an_agent_goes_on_in_a_kept_workspace(repo):
+    kept = run("echo two >a", repo=".")
+    vendor("shell", "cp a out; cp a .envrc")
+    agent = scr.Agent(workspace=kept, apply=True)
+    work = (await scr.run("Go.", agent=agent, config=configured())).work
+    assert (work.id, work.ignored_files, work.withheld) == (kept, ("out",), (".envrc",))
+    assert (repo / "out").read_text() == "two\n" and not (repo / ".envrc").exists()
+    await scr.run("Go.", agent=scr.Agent(workspace=kept, apply_autorun=True), config=configured())
+    assert (repo / ".envrc").read_text() == "two\n"
 
 
 def test_ctrl_c_does_not_stop_an_apply_halfway(repo):
