@@ -28,7 +28,9 @@ pub use error::Error;
 pub use git::fuzz_git;
 pub(crate) use git::index as git_index;
 pub use git::{Blocked, GitDirectories, Guards};
-pub(crate) use git::{HIDDEN_SECRET, excludes, object_stores, redact_config, redact_urls};
+pub(crate) use git::{
+    HIDDEN_SECRET, excludes, obeyed_in, object_stores, redact_config, redact_urls,
+};
 pub use grants::check_output;
 pub use home::{Home, PRIVATE_HOME};
 pub use network::{OWN_BROKER, origin_of, placeholder};
@@ -80,6 +82,8 @@ pub struct Request {
     /// The command is the git that safe-cli runs for itself. It may write in our cache, and the
     /// repositories that it works on need no guard.
     pub is_own_git: bool,
+    /// A granted work tree, free of links, of which the command will get a copy.
+    pub workspace: Option<PathBuf>,
 }
 
 /// A Plan, and what else was learned in making it.
@@ -116,8 +120,10 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     let home = Home::add(caller, policy, &mut tree);
     let (mut repositories, mut guards) = (Vec::new(), Guards::default());
     if !request.is_own_git {
-        repositories = git::find(caller, policy, request.cwd.as_deref(), &mut tree);
-        guards = git::protect(caller, &repositories, &mut tree)?;
+        let workspace = request.workspace.as_deref();
+        repositories = git::find(caller, policy, request.cwd.as_deref(), workspace, &mut tree);
+        let copied = git::Copied::of(caller, workspace, &tree);
+        guards = git::protect(caller, &repositories, &copied, &mut tree)?;
     }
     if request.isolation == Isolation::Landlock {
         guards.unmount_nested(&mut tree);
@@ -150,12 +156,13 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         || command.program.path.ends_with("git")
         || tree.has_writable_directory();
     if policy.git.settings && uses_git {
-        let text = git::carry_settings(caller, &denies, &mut env, &mut tree)?;
+        let text = git::carry_settings(caller, &repositories, &denies, &mut env, &mut tree)?;
         home.add_git_settings(caller, text, &mut env, &mut tree);
     }
 
     // Nothing is granted from here on.
     denies.apply(caller, &mut tree);
+    guards.note_readable(&tree);
     if !request.lenient {
         git::check_history(caller, &denies.all().collect::<Vec<_>>(), &tree)?;
     }

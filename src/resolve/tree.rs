@@ -118,6 +118,10 @@ impl Tree {
         })
     }
 
+    pub(super) fn mounts(&self) -> impl Iterator<Item = (&Path, &Kind)> {
+        self.nodes.iter().map(|(path, kind)| (Path::new(path), kind))
+    }
+
     pub(super) fn named_writes(&self) -> BTreeSet<PathBuf> {
         let writes =
             self.nodes.iter().filter(|(_, kind)| matches!(kind, Kind::Host(host) if host.write));
@@ -201,11 +205,21 @@ impl Tree {
     /// A mount moves with its parent, and a link can be replaced. A mount point can be neither
     /// renamed nor removed, so each writable step on the way to `found` becomes one.
     pub(super) fn hold_route(&mut self, caller: &Caller, found: &Resolved) {
-        for link in &found.links {
+        self.hold_route_where(caller, found, |_| true);
+    }
+
+    pub(super) fn hold_route_where(
+        &mut self,
+        caller: &Caller,
+        found: &Resolved,
+        needs_holding: impl Fn(&Path) -> bool,
+    ) {
+        for link in found.links.iter().filter(|link| needs_holding(&link.path)) {
             self.hold(&link.path, &link.about);
         }
         for above in found.places().flat_map(|place| place.ancestors().skip(1)) {
             if above.parent().is_some_and(|parent| self.writable(parent))
+                && needs_holding(above)
                 && let Some(about) = caller.existing(above).and_then(|directory| directory.about)
             {
                 self.hold(above, &about);

@@ -38,3 +38,4 @@ mod stored;
 mod syscalls;
 mod terminal;
 mod workspace;
+mod workspace_git;

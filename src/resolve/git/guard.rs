@@ -7,15 +7,18 @@ use std::path::{Path, PathBuf};
 use super::config_writes::ConfigWrites;
 use super::hooks;
 use super::quarantine::Quarantine;
+use super::repository::Copied;
 use super::survey::{Site, Survey};
 use super::vet::{self, Baseline};
 use crate::host;
+use crate::plan::Kind;
 use crate::resolve::Tree;
 
 #[derive(Default)]
 pub struct Guards {
     pub(super) absent: BTreeSet<Absent>,
     pub(super) writable: Writable,
+    pub(super) readable: Readable,
     pub(super) survey: Survey,
     pub(super) baseline: Baseline,
     /// The repositories and submodule paths that were known before the run.
@@ -23,6 +26,7 @@ pub struct Guards {
     /// The read-only mounts of the repositories that only the survey found.
     pub(super) nested_mounts: BTreeSet<PathBuf>,
     pub(super) config_writes: Vec<ConfigWrites>,
+    pub(super) obeyed_in_workspace: BTreeSet<PathBuf>,
 }
 
 /// A change that was meant for git on the host, and does not stand.
@@ -59,13 +63,17 @@ impl Guards {
         is_obeyed && self.writable.contains(path) && !self.baseline.is_granted(path)
     }
 
-    /// For a tree that git on the host never reads, such as a workspace.
-    pub fn forget_beneath(&mut self, directory: &Path) {
-        self.absent.retain(|absent| !absent.path.starts_with(directory));
-        self.sites.retain(|site| !site.path().starts_with(directory));
-        self.config_writes.retain(|writes| !writes.config.starts_with(directory));
-        self.survey.forget_beneath(directory);
-        self.writable.0.retain(|path, _| !Path::new(path).starts_with(directory));
+    /// The paths in a workspace at which git on the host would obey a file, or follow a link to
+    /// one. The command may change its copies of them, but no apply may.
+    pub fn obeyed_in_workspace(&self) -> impl Iterator<Item = &Path> {
+        self.obeyed_in_workspace.iter().map(|path| &**path)
+    }
+
+    /// Notes what the command can read, once the tree has all its grants and masks.
+    pub fn note_readable(&mut self, tree: &Tree) {
+        if !self.writable.0.is_empty() {
+            self.readable = Readable::of(tree);
+        }
     }
 
     /// Leaves nested repositories to the check after the run, where there can be no mounts.
@@ -103,9 +111,10 @@ impl Guards {
 pub(super) struct Writable(BTreeMap<OsString, bool>);
 
 impl Writable {
-    pub fn of(tree: &Tree) -> Self {
+    pub fn of(tree: &Tree, copied: &Copied) -> Self {
         let mut mounts = BTreeMap::new();
-        for (top, _) in tree.directories().filter(|(_, host)| host.write) {
+        let tops = tree.directories().filter(|(top, host)| host.write && !copied.contains(top));
+        for (top, _) in tops {
             let beneath = tree.beneath(top).map(|(path, _)| path);
             mounts.extend(beneath.chain([top]).map(|path| (path.into(), tree.writable(path))));
         }
@@ -114,6 +123,23 @@ impl Writable {
 
     pub fn contains(&self, path: &Path) -> bool {
         path.ancestors().find_map(|above| self.0.get(above.as_os_str())) == Some(&true)
+    }
+}
+
+/// Each mount, and whether it shows the host's files.
+#[derive(Default)]
+pub(super) struct Readable(BTreeMap<PathBuf, bool>);
+
+impl Readable {
+    fn of(tree: &Tree) -> Self {
+        let mounts = tree.mounts().map(|(path, kind)| (path.into(), matches!(kind, Kind::Host(_))));
+        Self(mounts.collect())
+    }
+
+    pub fn contains_all_of(&self, directory: &Path) -> bool {
+        let mut beneath = self.0.iter().filter(|(path, _)| path.starts_with(directory));
+        directory.ancestors().find_map(|above| self.0.get(above)) == Some(&true)
+            && beneath.all(|(_, is_hosts)| *is_hosts)
     }
 }
 

@@ -21,6 +21,14 @@ pub struct Entry<'a> {
     pub header: &'a [u8],
 }
 
+impl Entry<'_> {
+    /// The low 32 bits of the seconds and nanoseconds of the file's ctime, and of its inode number.
+    pub(super) fn identity(&self) -> [u32; 3] {
+        let fields = self.header.as_chunks().0;
+        [0, 1, 5].map(|field| u32::from_be_bytes(fields[field]))
+    }
+}
+
 /// The modes of the tracked files, by their paths from the root of the work tree.
 pub(super) type Index = BTreeMap<Vec<u8>, u32>;
 
@@ -53,7 +61,7 @@ pub(super) fn files(git_directory: &Path) -> impl Iterator<Item = PathBuf> {
     shared.map(|entry| entry.path()).chain([git_directory.join("index")])
 }
 
-fn visit(git_directory: &Path, hash_bytes: usize, mut each: impl FnMut(&[u8], Entry)) {
+pub(super) fn visit(git_directory: &Path, hash_bytes: usize, mut each: impl FnMut(&[u8], Entry)) {
     for path in files(git_directory) {
         let bytes = host::open_regular(&path).and_then(|file| host::read_at_most(file, MAX_BYTES));
         parse(&bytes.unwrap_or_default(), hash_bytes, &mut each);

@@ -4,6 +4,7 @@
 //! them read-only, and `settings` gives git the user's config. Afterwards `guard` has `vet` check
 //! what no mount could cover.
 
+mod alternates;
 mod config;
 mod config_writes;
 mod error;
@@ -31,10 +32,11 @@ pub use guard::{Blocked, Guards};
 pub(super) use history::check_history;
 pub use history::{HIDDEN_SECRET, HistoryError};
 pub use objects::object_stores;
+pub use protect::obeyed_in;
 pub(super) use protect::protect;
 pub use redact::{redact_config, redact_urls};
 pub use repository::GitDirectories;
-pub(super) use repository::find;
+pub(super) use repository::{Copied, find};
 pub(super) use settings::{SYSTEM_CONFIG, carry_settings};
 
 /// A fuzz target for the index and the config.

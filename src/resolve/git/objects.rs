@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::host::{self, Caller};
+use crate::host::{self, Caller, Resolved};
 
 /// A pack index of version 2 starts with this, and then has a table of 256 cumulative counts.
 const INDEX_HEADER: &[u8; 8] = b"\xfftOc\0\0\0\x02";
@@ -15,19 +15,23 @@ const INDEX_IDS_OFFSET: usize = INDEX_HEADER.len() + 256 * 4;
 
 /// The object store in `git_directory`, and then those that it borrows from as alternates.
 pub fn object_stores(caller: &Caller, git_directory: &Path) -> Vec<PathBuf> {
+    find_stores(caller, git_directory).into_iter().map(|store| store.path).collect()
+}
+
+pub(super) fn find_stores(caller: &Caller, git_directory: &Path) -> Vec<Resolved> {
     let own = caller.existing(&git_directory.join("objects")).filter(|found| found.is_dir());
-    let mut stores: Vec<_> = own.into_iter().map(|found| found.path).collect();
+    let mut stores = Vec::from_iter(own);
     let mut next = 0;
-    while let Some(store) = stores.get(next).cloned() {
+    while let Some(store) = stores.get(next).map(|store| store.path.clone()) {
         next += 1;
         let text = host::read_settings(&store.join("info/alternates")).unwrap_or_default();
-        for line in text.split(|&byte| byte == b'\n') {
+        for line in text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
             // A command may have written the line, so it counts only if it names a store.
             if let Some(found) = caller.existing(&store.join(OsStr::from_bytes(line)))
                 && found.path.join("pack").is_dir()
-                && !stores.contains(&found.path)
+                && stores.iter().all(|known| known.path != found.path)
             {
-                stores.push(found.path);
+                stores.push(found);
             }
         }
     }

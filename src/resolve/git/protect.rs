@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use super::config::{self, MAX_INCLUDE_DEPTH, Setting};
 use super::config_writes::ConfigWrites;
-use super::guard::{Absent, Guards, Writable};
-use super::repository::{self, Repository};
+use super::guard::{Absent, Guards, Readable, Writable};
+use super::repository::{self, Copied, Repository};
 use super::survey::{Site, Survey, file_id};
 use super::vet::{Baseline, TODO_LIST};
-use super::{Error, hooks, keys, user};
+use super::{Error, alternates, hooks, keys, user};
 use crate::host::{self, Caller, Resolved};
 use crate::plan::{Kind, Mask};
 use crate::resolve::Tree;
@@ -24,32 +24,25 @@ const MAX_INDEX_BYTES: u64 = 512 << 10;
 pub(in crate::resolve) fn protect(
     caller: &Caller,
     repositories: &[Repository],
+    copied: &Copied,
     tree: &mut Tree,
 ) -> Result<Guards, Error> {
-    let mut tops: Vec<PathBuf> =
-        tree.directories().filter(|(_, host)| host.write).map(|(path, _)| path.into()).collect();
-    let writes = !tops.is_empty();
-    tops.extend(caller.cwd.iter().filter(|cwd| tree.writable(cwd)).cloned());
-    let (survey, mut nested) = Survey::before(tops, &Writable::of(tree));
+    let granted = tree.directories().filter(|(_, host)| host.write).map(|(path, _)| path);
+    let cwd = caller.cwd.as_deref().filter(|cwd| tree.writable(cwd));
+    let tops = granted.chain(cwd).filter(|top| !copied.contains(top));
+    let tops: Vec<_> = tops.map(PathBuf::from).collect();
+    let writes = tree.has_writable_directory();
+    let (survey, mut nested) = Survey::before(tops, &Writable::of(tree, copied));
 
-    let baseline =
-        Baseline { home: caller.home.clone(), named: tree.named_writes(), ..Baseline::default() };
-    let mut shield = Shield {
-        caller,
-        tree,
-        baseline,
-        absent: BTreeSet::new(),
-        sites: BTreeSet::new(),
-        seen: BTreeSet::new(),
-        mounts: BTreeSet::new(),
-        config_writes: Vec::new(),
-    };
+    let mut shield = Shield::new(caller, tree, copied);
+    shield.granted_object_stores();
     if writes {
         shield.user_settings()?;
     }
     // Where the survey reached every directory, it has found the submodules too.
     let submodules = |repository: &Repository| match survey.unexplored() {
         [] => Vec::new(),
+        _ if copied.contains(&repository.root) => Vec::new(),
         _ => submodule_paths(caller, repository).into_iter().map(Site::WorkTree).collect(),
     };
     for repository in repositories {
@@ -73,12 +66,35 @@ pub(in crate::resolve) fn protect(
         shield.sites.insert(site);
     }
 
-    let Shield { tree, baseline, absent, mut sites, mounts, config_writes, .. } = shield;
-    if !writes {
-        sites.clear();
+    let Shield { tree, baseline, absent, mut sites, mounts, config_writes, obeyed, .. } = shield;
+    sites.retain(|site| writes && !copied.contains(site.path()));
+    Ok(Guards {
+        absent,
+        writable: Writable::of(tree, copied),
+        readable: Readable::default(),
+        survey,
+        baseline,
+        sites,
+        nested_mounts: mounts,
+        config_writes,
+        obeyed_in_workspace: obeyed,
+    })
+}
+
+/// The paths that git on the host obeys for the repositories, bare or not, at these directories.
+pub fn obeyed_in<'a>(
+    caller: &Caller,
+    directories: impl IntoIterator<Item = &'a Path>,
+) -> Result<BTreeSet<PathBuf>, Error> {
+    let at = |path| Repository::at(caller, path).into_iter().chain(Repository::bare(caller, path));
+    let repositories: Vec<_> = directories.into_iter().flat_map(at).collect();
+    let (mut tree, everything) = (Tree::new(false), Copied(vec!["/".into()]));
+    let mut shield = Shield::new(caller, &mut tree, &everything);
+    if !repositories.is_empty() {
+        shield.user_settings()?;
     }
-    let writable = Writable::of(tree);
-    Ok(Guards { absent, writable, survey, baseline, sites, nested_mounts: mounts, config_writes })
+    repositories.iter().try_for_each(|repository| shield.repository(repository))?;
+    Ok(shield.obeyed)
 }
 
 /// Where `git status` would enter a submodule, whether or not one is there now.
@@ -114,9 +130,45 @@ struct Shield<'a> {
     /// What has been made read-only.
     mounts: BTreeSet<PathBuf>,
     config_writes: Vec<ConfigWrites>,
+    /// Git on the host obeys nothing in a copy, so a path there is only listed, in `obeyed`.
+    copied: &'a Copied,
+    obeyed: BTreeSet<PathBuf>,
 }
 
-impl Shield<'_> {
+impl<'a> Shield<'a> {
+    fn new(caller: &'a Caller, tree: &'a mut Tree, copied: &'a Copied) -> Self {
+        let (home, named) = (caller.home.clone(), tree.named_writes());
+        Self {
+            caller,
+            tree,
+            baseline: Baseline { home, named, ..Baseline::default() },
+            absent: BTreeSet::new(),
+            sites: BTreeSet::new(),
+            seen: BTreeSet::new(),
+            mounts: BTreeSet::new(),
+            config_writes: Vec::new(),
+            copied,
+            obeyed: BTreeSet::new(),
+        }
+    }
+
+    /// A grant of `objects` or `objects/info` alone is enough to write an alternates file.
+    fn granted_object_stores(&mut self) {
+        for grant in &self.baseline.named {
+            let store = grant.ancestors().take(2).find(|above| above.ends_with("objects"));
+            if let Some(directory) = store.and_then(Path::parent) {
+                self.baseline.alternates.insert(directory.into(), alternates::trusted(directory));
+                self.sites.insert(Site::GitDirectory(directory.into()));
+            }
+        }
+    }
+
+    fn hold_route(&mut self, found: &Resolved) {
+        let links = found.links.iter().map(|link| &link.path);
+        self.obeyed.extend(links.filter(|link| self.copied.contains(link)).cloned());
+        self.tree.hold_route_where(self.caller, found, |step| !self.copied.contains(step));
+    }
+
     fn user_settings(&mut self) -> Result<(), Error> {
         let caller = self.caller;
         for path in user::system_config(caller).into_iter().chain(user::global_configs(caller)) {
@@ -133,7 +185,7 @@ impl Shield<'_> {
         if !pointer.is_dir() {
             self.file(&root.join(".git"));
         }
-        self.tree.hold_route(self.caller, pointer);
+        self.hold_route(pointer);
         self.sites.insert(match directory.path == *root {
             true => Site::GitDirectory(root.clone()),
             false => Site::WorkTree(root.clone()),
@@ -143,12 +195,18 @@ impl Shield<'_> {
     }
 
     fn git_directory(&mut self, found: &Resolved, root: &Path, depth: usize) -> Result<(), Error> {
-        let relevant = self.tree.writable(&found.path) || self.tree.writable(root);
+        let relevant = [&*found.path, root]
+            .iter()
+            .any(|path| self.tree.writable(path) || self.copied.contains(path));
         if !relevant || !self.seen.insert((found.path.clone(), root.into())) {
             return Ok(());
         }
-        self.tree.hold_route(self.caller, found);
+        self.hold_route(found);
         let directory = &found.path;
+        self.baseline.alternates.insert(directory.clone(), alternates::trusted(directory));
+        if self.copied.contains(directory) {
+            self.obeyed.insert(directory.join(alternates::FILE));
+        }
         self.hooks(&directory.join("hooks"));
         for setting in self.baseline.relative_settings.clone() {
             self.setting(setting, root, Scope::Repository(root), 0)?;
@@ -301,14 +359,21 @@ impl Shield<'_> {
         for (path, metadata) in links.chain(found.about.iter().map(|about| (&found.path, about))) {
             self.baseline.files.insert(path.clone(), (&**metadata).into());
         }
+        if self.baseline.named.contains(&found.path) {
+            return Some(found);
+        }
+        self.hold_route(&found);
+        if self.copied.contains(&found.path) {
+            self.obeyed.insert(found.path.clone());
+            return found.about.is_some().then_some(found);
+        }
         if found.about.is_some() {
-            if !self.baseline.named.contains(&found.path) {
-                self.mounts.extend(self.tree.writable(&found.path).then(|| found.path.clone()));
-                self.tree.protect(self.caller, &found);
+            if self.tree.host(&found.path).is_some_and(|host| host.write && !host.devices) {
+                self.mounts.insert(found.path.clone());
+                self.tree.mount(&found, |host| host.write = false);
             }
             return Some(found);
         }
-        self.tree.hold_route(self.caller, &found);
         let absent = found
             .path
             .ancestors()

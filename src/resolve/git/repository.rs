@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{config, index};
+use nix::fcntl::OFlag;
+
+use super::{alternates, config, index};
 use crate::host::{self, Caller, Resolved};
 use crate::policy::Policy;
 use crate::resolve::Tree;
@@ -26,6 +30,22 @@ pub struct GitDirectories {
     pub is_sha256: bool,
     /// The ignore file that its own config names.
     pub excludes: Option<PathBuf>,
+}
+
+/// The directories of which the command gets a copy: a workspace's work tree, and its git directory.
+#[derive(Default)]
+pub(in crate::resolve) struct Copied(pub(super) Vec<PathBuf>);
+
+impl Copied {
+    pub fn of(caller: &Caller, workspace: Option<&Path>, tree: &Tree) -> Self {
+        let common = workspace.and_then(|root| Some(Repository::at(caller, root)?.common(caller)));
+        let common = common.map(|common| common.path).filter(|common| tree.writable(common));
+        Self(workspace.map(Into::into).into_iter().chain(common).collect())
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        self.0.iter().any(|top| path.starts_with(top))
+    }
 }
 
 impl GitDirectories {
@@ -102,13 +122,54 @@ impl Repository {
                 .filter(|_| genuine)
                 .map(|module| module.directory);
         }
-        let listed = follow(caller, &self.directory.path.join("gitdir"), b"")?;
+        let Some(listed) = follow(caller, &self.directory.path.join("gitdir"), b"") else {
+            return self.separate_git_directory(caller, &settings);
+        };
         let common = self.common(caller);
         let genuine = self.pointer.links.is_empty()
             && listed.path == self.pointer.path
             && self.directory.path.parent() == Some(&common.path.join("worktrees"))
             && Self::bare(caller, &common.path).is_some();
         genuine.then_some(common)
+    }
+
+    /// After `git init --separate-git-dir`, the repository does not name its work tree. But its index
+    /// has the inode number and ctime of each file there, and no command can give those to another.
+    fn separate_git_directory(
+        &self,
+        caller: &Caller,
+        settings: &[config::Setting],
+    ) -> Option<Resolved> {
+        let directory = &self.directory.path;
+        let is_bare = settings.iter().rfind(|setting| setting.name == "core.bare");
+        if self.pointer.is_dir()
+            || !self.pointer.links.is_empty()
+            || directory.ends_with(".git")
+            || is_bare.is_some_and(config::Setting::is_true)
+        {
+            return None;
+        }
+        // A command that was granted a part of a work tree can move the real files about in it.
+        let mut outer = self.root.ancestors().skip(1).filter_map(|above| Self::at(caller, above));
+        if outer.any(|outer| outer.directory.path == *directory) {
+            return None;
+        }
+        let is_recorded = |name: &[u8], entry: index::Entry| {
+            let file = host::tree::open(&self.root.join(OsStr::from_bytes(name)), OFlag::O_PATH);
+            let metadata = file.ok().and_then(|file| File::from(file).metadata().ok());
+            !name.starts_with(b"/")
+                && metadata.is_some_and(|found| {
+                    entry.identity()
+                        == [found.ctime(), found.ctime_nsec(), found.ino() as i64]
+                            .map(|field| field as u32)
+                })
+        };
+        let mut genuine = false;
+        let hash_bytes = if self.directories(caller).is_sha256 { 32 } else { 20 };
+        index::visit(directory, hash_bytes, |name, entry| {
+            genuine = genuine || is_recorded(name, entry);
+        });
+        Self::bare(caller, directory).filter(|_| genuine).map(|bare| bare.directory)
     }
 }
 
@@ -118,6 +179,7 @@ pub(in crate::resolve) fn find(
     caller: &Caller,
     policy: &Policy,
     chosen_cwd: Option<&Path>,
+    workspace: Option<&Path>,
     tree: &mut Tree,
 ) -> Vec<Repository> {
     let at = |(path, _)| Repository::at(caller, path).or_else(|| Repository::bare(caller, path));
@@ -151,9 +213,13 @@ pub(in crate::resolve) fn find(
             && tree.exactly(&main.path).is_none()
             && tree.host(&main.path).is_none_or(|above| worktree.write && !above.write)
         {
+            // Of the git directories outside a workspace, only its own is copied.
+            let is_nested = workspace
+                .is_some_and(|top| repository.root != top && repository.root.starts_with(top));
             tree.route(&repository.directory);
-            tree.mount(&main, |host| host.write = worktree.write);
+            tree.mount(&main, |host| host.write = worktree.write && !is_nested);
         }
+        alternates::grant(caller, repository, tree);
     }
     found
 }

@@ -176,11 +176,6 @@ impl Survey {
         &self.unexplored
     }
 
-    pub fn forget_beneath(&mut self, directory: &Path) {
-        self.watched.retain(|watched| !watched.path.starts_with(directory));
-        self.unexplored.retain(|path| !path.starts_with(directory));
-    }
-
     /// Whether the directory at `path` is known not to have been a repository's before the run.
     pub fn is_new(&self, path: &Path, metadata: &Metadata) -> bool {
         let parent = path.parent().filter(|_| path.ends_with(".git")).and_then(directory);

@@ -6,6 +6,7 @@
 //! - In a git directory, what git does not need is hidden. Git cannot work without its config and
 //!   logs, so the workspace gets those with the credentials taken out.
 
+mod generated;
 mod names;
 mod scan;
 
@@ -40,26 +41,16 @@ pub struct Secrets {
     texts: Vec<PathBuf>,
     /// The git directories that keep their reflogs in the binary reftable format.
     reftables: Vec<PathBuf>,
+    rewritten: Vec<PathBuf>,
 }
 
 impl Secrets {
     /// Takes the credentials out of the copy's git files. Returns the originals of those that changed.
     pub fn redact(&self, caller: &Caller, git: &Git, view: &View) -> Result<Vec<PathBuf>, Error> {
         let mut redacted = Vec::new();
-        let configs = self.configs.iter().map(|path| (path, true));
-        for (path, is_config) in configs.chain(self.texts.iter().map(|path| (path, false))) {
+        for (path, is_config) in self.redactable() {
             let Some(copy) = view.copy_of(path) else { continue };
-            let redact = |text: &[u8]| {
-                if is_config {
-                    let directory = path.parent().unwrap_or(path);
-                    return resolve::redact_config(caller, directory, text, |file| {
-                        self.is_hidden(file)
-                    });
-                }
-                // A hook can be a compiled program, which an edit would break.
-                let new = resolve::redact_urls(text);
-                (*new != *text && !text.contains(&0)).then(|| new.into_owned())
-            };
+            let redact = |text: &[u8]| self.without_credentials(caller, path, is_config, text);
             if rewrite(&copy, redact).map_err(at(&copy))? {
                 redacted.push(path.clone());
             }
@@ -82,6 +73,50 @@ impl Secrets {
             // If this is a link or is denied, git fails loudly at the hidden file.
             let _ = append_excludes(&info, &rules);
         }
+    }
+
+    /// What `redact` and `exclude_hidden` change in nested repositories. It must be copied, and so
+    /// nothing above it can be overlaid.
+    pub fn rewritten(&self) -> Vec<PathBuf> {
+        self.rewritten.clone()
+    }
+
+    /// Most clones in a directory of packages have no credential, and that can stay overlaid.
+    fn find_rewritten(&mut self, caller: &Caller, root: &Path) {
+        let own = root.join(".git");
+        let nested =
+            self.redactable().filter(|(path, _)| path.starts_with(root) && !path.starts_with(&own));
+        let has_credentials = |(path, is_config): &(&PathBuf, bool)| {
+            host::read_settings(path).ok().is_none_or(|text| {
+                self.without_credentials(caller, path, *is_config, &text).is_some()
+            })
+        };
+        let files = nested.filter(has_credentials).map(|(path, _)| path);
+        self.rewritten =
+            files.chain(&self.reftables).chain(self.unignored.keys()).cloned().collect();
+    }
+
+    /// Each file, and whether it is a config.
+    fn redactable(&self) -> impl Iterator<Item = (&PathBuf, bool)> {
+        let configs = self.configs.iter().map(|path| (path, true));
+        configs.chain(self.texts.iter().map(|path| (path, false)))
+    }
+
+    /// `None` if there is nothing to take out.
+    fn without_credentials(
+        &self,
+        caller: &Caller,
+        path: &Path,
+        is_config: bool,
+        text: &[u8],
+    ) -> Option<Vec<u8>> {
+        if is_config {
+            let directory = path.parent().unwrap_or(path);
+            return resolve::redact_config(caller, directory, text, |file| self.is_hidden(file));
+        }
+        // A hook can be a compiled program, which an edit would break.
+        let new = resolve::redact_urls(text);
+        (*new != *text && !text.contains(&0)).then(|| new.into_owned())
     }
 
     fn is_hidden(&self, path: &Path) -> bool {

@@ -7,7 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 
+use super::generated::{self, Found, Generated, recognise};
 use super::{Secrets, names};
 use crate::confined_git::Git;
 use crate::host::sensitive::{CREDENTIAL_DIRECTORIES, CREDENTIAL_FILES, KEYS, TEMPLATES, is_in};
@@ -16,7 +18,7 @@ use crate::resolve::{self, GitDirectories};
 use crate::workspace::{Error, at};
 
 /// Names, each with its `S_IFMT` bits.
-type Entries = Vec<(OsString, u32)>;
+pub type Entries = Vec<(OsString, u32)>;
 
 /// `granted` are the paths that the policy grants by name.
 pub fn find(
@@ -31,6 +33,7 @@ pub fn find(
     if let Some(common) = common.filter(|common| !common.starts_with(root)) {
         scan.git_directory(&common)?;
     }
+    scan.secrets.find_rewritten(caller, root);
     Ok(scan.secrets)
 }
 
@@ -54,15 +57,6 @@ enum Tracked {
     Sources,
     /// Only files such as `.gitkeep`, so the directory can still be one for build output.
     Placeholders,
-}
-
-/// What is hidden in a directory that tools fill.
-#[derive(Clone, Copy, PartialEq)]
-enum Generated {
-    /// Nothing but what its git directories have.
-    Packages,
-    /// Also the files of credentials.
-    BuildOutput,
 }
 
 /// An untracked path whose fate depends on whether git ignores it.
@@ -203,23 +197,12 @@ impl Scan<'_> {
         Ok(ignored.map(|one| &*one.path).collect())
     }
 
-    fn generated(&mut self, directory: &Path, mut generated: Generated) -> Result<(), Error> {
-        let entries = list(directory)?;
-        if recognise(directory, &entries) == Some(Generated::Packages) {
-            generated = Generated::Packages;
-        }
-        for (name, file_type) in entries {
-            let path = directory.join(&name);
-            if file_type == libc::S_IFDIR && name == ".git" {
-                self.git_directory(&path)?;
-            } else if file_type == libc::S_IFDIR {
-                self.generated(&path, generated)?;
-            } else if file_type == libc::S_IFREG
-                && generated == Generated::BuildOutput
-                && is_in(CREDENTIAL_FILES, &name)
-                && !is_in(TEMPLATES, &name)
-            {
-                self.hide(path);
+    fn generated(&mut self, directory: &Path, generated: Generated) -> Result<(), Error> {
+        for found in generated::search(directory, generated)? {
+            match found {
+                Found::GitDirectory(path) => self.git_directory(&path)?,
+                Found::Secret(path) => _ = self.hide(path),
+                Found::Packages(path) => self.generated(&path, Generated::Packages)?,
             }
         }
         Ok(())
@@ -295,7 +278,7 @@ impl Scan<'_> {
     }
 }
 
-/// What cannot be listed is not copied either, so it counts as empty.
+/// What cannot be listed counts as empty. It is not copied, and is hidden where it could be overlaid.
 fn list(directory: &Path) -> Result<Entries, Error> {
     match tree::list(directory) {
         Ok((_, entries)) => Ok(entries),
@@ -304,7 +287,7 @@ fn list(directory: &Path) -> Result<Entries, Error> {
     }
 }
 
-fn has(entries: &Entries, names: &[&str]) -> bool {
+pub fn has(entries: &Entries, names: &[&str]) -> bool {
     entries.iter().any(|(name, _)| is_in(names, name))
 }
 
@@ -327,20 +310,6 @@ fn tracked_paths(root: &Path, git: &GitDirectories) -> HashMap<PathBuf, Tracked>
     all
 }
 
-fn recognise(directory: &Path, entries: &Entries) -> Option<Generated> {
-    let name = directory.file_name()?;
-    if is_in(names::PACKAGE_DIRECTORIES, name)
-        || has(entries, names::ENVIRONMENT_MARKERS)
-        || directory.ends_with(".husky/_")
-    {
-        Some(Generated::Packages)
-    } else if is_in(names::BUILD_DIRECTORIES, name) || has(entries, names::BUILD_MARKERS) {
-        Some(Generated::BuildOutput)
-    } else {
-        None
-    }
-}
-
 impl Untracked {
     fn is_secret(&self, ignored: &HashSet<&Path>) -> bool {
         let name = self.path.file_name().unwrap_or_default();
@@ -354,6 +323,7 @@ impl Untracked {
             Kind::Repository if is_ignored => {
                 !is_in(names::BUILD_DIRECTORIES, name) && !is_in(names::PACKAGE_DIRECTORIES, name)
             }
+            Kind::Directory if is_ignored && access(&self.path, AccessFlags::R_OK).is_err() => true,
             Kind::Directory | Kind::Repository => is_in(CREDENTIAL_DIRECTORIES, name),
             Kind::File => is_secret_file(&self.path, name, is_ignored),
         }

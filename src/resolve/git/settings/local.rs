@@ -7,12 +7,16 @@ use std::path::Path;
 use super::{Carrier, escape_glob};
 use crate::host::Caller;
 use crate::resolve::Tree;
-use crate::resolve::git::config;
 use crate::resolve::git::keys::{self, Carry};
 use crate::resolve::git::repository::Repository;
+use crate::resolve::git::{config, objects};
 
 /// The repositories that git could write to. Each that was protected has its directories kept in place.
-pub(super) fn visible_repositories(caller: &Caller, tree: &Tree) -> Vec<Repository> {
+pub(super) fn visible_repositories(
+    caller: &Caller,
+    known: &[Repository],
+    tree: &Tree,
+) -> Vec<Repository> {
     let held = tree.held_directories();
     let granted = tree.directories().filter(|(_, host)| host.write).map(|(path, _)| path);
     let mut roots: BTreeSet<_> = granted.chain(held.iter().map(|node| &*node.path)).collect();
@@ -22,6 +26,7 @@ pub(super) fn visible_repositories(caller: &Caller, tree: &Tree) -> Vec<Reposito
     let at = |root| Repository::at(caller, root).or_else(|| Repository::bare(caller, root));
     let mut found: Vec<_> = roots.into_iter().filter_map(at).collect();
     found.extend(caller.cwd.as_ref().and_then(|cwd| Repository::around(caller, cwd)));
+    found.extend(known.iter().filter(|repository| tree.writable(&repository.root)).cloned());
     let mut seen = BTreeSet::new();
     found.retain(|repository| {
         let directory = &repository.directory.path;
@@ -42,6 +47,12 @@ impl Carrier<'_> {
             hooks.push(common.join("hooks"));
         }
         let mut text = Vec::new();
+        // Git would go on without the objects and refs of a store that it cannot find.
+        for store in objects::find_stores(caller, &common).iter().skip(1) {
+            if !self.view.reaches(store) {
+                text.extend(self.view.failure(&self.view.advice(store)));
+            }
+        }
         let mut files = vec![directory.join("config.worktree"), common.join("config")];
         let mut seen = BTreeSet::new();
         while let Some(path) = files.pop() {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::config::{self, MAX_INCLUDE_DEPTH, Setting};
 use super::keys::{self, Carry};
+use super::repository::Repository;
 use super::visibility::{View, failing_command};
 use super::{Error, user};
 use crate::host::{self, Caller};
@@ -43,6 +44,7 @@ const VARIABLES: [&str; 12] = [
 /// The text of the private home's `.gitconfig`.
 pub(in crate::resolve) fn carry_settings(
     caller: &Caller,
+    repositories: &[Repository],
     denies: &Denies,
     env: &mut Environment,
     tree: &mut Tree,
@@ -76,7 +78,7 @@ pub(in crate::resolve) fn carry_settings(
         global.extend(carrier.file(&path));
     }
     let mut overrides = carrier.settings(user::from_environment(), None);
-    for repository in local::visible_repositories(caller, carrier.view.tree) {
+    for repository in local::visible_repositories(caller, repositories, carrier.view.tree) {
         overrides.extend(carrier.repository(&repository));
     }
 

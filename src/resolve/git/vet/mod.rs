@@ -1,5 +1,6 @@
 //! Checks, after a run, everything that git on the host would run in a repository.
 
+mod alternates;
 mod scripts;
 mod sequencer;
 
@@ -33,6 +34,8 @@ pub(super) struct Baseline {
     pub files: BTreeMap<PathBuf, Stamp>,
     /// From the configs of repositories and templates.
     pub settings: BTreeSet<Setting>,
+    /// The stores that each git directory was trusted to borrow from.
+    pub alternates: BTreeMap<PathBuf, Vec<PathBuf>>,
     pub todo_lines: BTreeSet<Vec<u8>>,
     /// The user's settings that name hooks or scripts by a relative path, in every repository.
     pub relative_settings: Vec<Setting>,
@@ -223,6 +226,7 @@ impl Vetter<'_, '_> {
         }
         if self.seen.insert(directory.into()) {
             self.hooks(&common.join("hooks"), common_age);
+            self.alternates(common, common_age);
             self.unfinished_work(directory, age);
             self.inner_git_directories(&directory.join("modules"));
             self.inner_git_directories(&directory.join("worktrees"));
