@@ -24,6 +24,7 @@ pub use alone::Isolation;
 pub use deny::Denies;
 pub use environment::Environment;
 pub use error::Error;
+pub(crate) use git::GitSettings;
 #[cfg(any(test, feature = "fuzz"))]
 pub use git::fuzz_git;
 pub(crate) use git::index as git_index;
@@ -201,6 +202,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     let mut plan = Plan {
         nodes,
         held: tree.held_directories(),
+        overlays: Default::default(),
         program: command.program.path,
         args: command.args,
         env: env.into_iter().collect(),

@@ -8,12 +8,14 @@
 //! | `used` | Nothing. Its time is that of the last run, apply or undo |
 //! | `run/` | During a run, the copy of the repository |
 //! | `journal.json` | During an apply or undo, its steps |
+//! | `only-copy` | Nothing. Its time is when expiry last spared the workspace for the user's work in it |
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufReader, BufWriter, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
@@ -28,6 +30,7 @@ pub const PATCH: &str = "changes.patch";
 pub const USED: &str = "used";
 pub const RUN: &str = "run";
 pub const JOURNAL: &str = "journal.json";
+pub const ONLY_COPY: &str = "only-copy";
 
 /// The longest part of an id that comes from the repository's name.
 const MAX_NAME: usize = 24;
@@ -61,6 +64,11 @@ impl Store {
         let entries = fs::read_dir(&self.directory).map_err(at(&self.directory))?;
         let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
         Ok(names.filter(|name| is_id(name)).collect())
+    }
+
+    /// A file whose time is when expiry last looked at the workspaces.
+    pub fn expiry_stamp(&self) -> PathBuf {
+        self.directory.join(".expiry")
     }
 
     /// The directory of a workspace that exists.
@@ -156,16 +164,17 @@ impl Kept {
             serde_json::to_writer(&mut file, &self.record)?;
             file.into_inner()?;
             fs::rename(&draft, &path)?;
-            fs::write(self.directory.join(USED), "\n")
+            // This needs no free space, so it does not fail once the record has been replaced.
+            File::create(self.directory.join(USED))?.set_modified(SystemTime::now())
         };
         write().map_err(at(&path))
     }
 
     /// Removes the stored files that the record does not name. The record must be as it is on disk,
-    /// and no journal may exist.
+    /// and no journal may have steps.
     pub fn remove_unused_files(&self) {
         let versions = |change: &Change| [change.old, change.new];
-        let steps = self.record.applied.iter().flat_map(|applied| &applied.steps);
+        let steps = self.record.steps();
         let applied =
             steps.flat_map(|step| versions(&step.change).into_iter().chain([step.displaced]));
         let entries = self.record.pending.iter().flat_map(versions).chain(applied);

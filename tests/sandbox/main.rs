@@ -2,6 +2,8 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "support/work_tree.rs"]
+mod work_tree;
 
 mod alone;
 mod backend;
@@ -22,6 +24,7 @@ mod json;
 mod kept;
 mod layers;
 mod limits;
+mod manage;
 mod output;
 mod parents;
 mod patterns;
@@ -39,3 +42,7 @@ mod syscalls;
 mod terminal;
 mod workspace;
 mod workspace_git;
+mod workspace_history;
+mod workspace_patch;
+mod workspace_apply;
+mod workspace_property;

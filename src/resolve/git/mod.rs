@@ -7,6 +7,7 @@
 mod alternates;
 mod config;
 mod config_writes;
+mod effective;
 mod error;
 mod excludes;
 mod guard;
@@ -26,6 +27,7 @@ mod vet;
 mod visibility;
 
 pub(super) use config::include;
+pub use effective::GitSettings;
 pub use error::Error;
 pub use excludes::excludes;
 pub use guard::{Blocked, Guards};

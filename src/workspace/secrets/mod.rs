@@ -7,7 +7,7 @@
 //!   logs, so the workspace gets those with the credentials taken out.
 
 mod generated;
-mod names;
+pub(super) mod names;
 mod scan;
 
 use std::collections::{BTreeMap, BTreeSet};
