@@ -29,9 +29,7 @@ pub(crate) use git::GitSettings;
 pub use git::fuzz_git;
 pub(crate) use git::index as git_index;
 pub use git::{Blocked, GitDirectories, Guards};
-pub(crate) use git::{
-    HIDDEN_SECRET, excludes, obeyed_in, object_stores, redact_config, redact_urls,
-};
+pub(crate) use git::{HIDDEN_SECRET, Obeyed, excludes, object_stores, redact_config, redact_urls};
 pub use grants::check_output;
 pub use home::{Home, PRIVATE_HOME};
 pub use network::{OWN_BROKER, origin_of, placeholder};

@@ -82,12 +82,12 @@ pub(in crate::resolve) fn protect(
 }
 
 /// The paths that git on the host obeys for the repositories, bare or not, at these directories.
-pub fn obeyed_in<'a>(
+pub(super) fn list_obeyed(
     caller: &Caller,
-    directories: impl IntoIterator<Item = &'a Path>,
+    directories: &[PathBuf],
 ) -> Result<BTreeSet<PathBuf>, Error> {
     let at = |path| Repository::at(caller, path).into_iter().chain(Repository::bare(caller, path));
-    let repositories: Vec<_> = directories.into_iter().flat_map(at).collect();
+    let repositories: Vec<_> = directories.iter().map(PathBuf::as_path).flat_map(at).collect();
     let (mut tree, everything) = (Tree::new(false), Copied(vec!["/".into()]));
     let mut shield = Shield::new(caller, &mut tree, &everything);
     if !repositories.is_empty() {
