@@ -144,6 +144,14 @@ fn every_format_of_objects_and_refs() {
 }
 
 #[test]
+fn a_large_git_directory_can_be_moved_and_removed() {
+    let w = world();
+    build(&w, "", MANY_OBJECTS);
+    let line = "set -e; mv .git away; git --git-dir away fsck --no-dangling; rm -rf away; ls -A";
+    assert_eq!(w.sh("--policy agent --repo .", line).ok(), w.host(line).ok());
+}
+
+#[test]
 fn a_shallow_clone_and_a_linked_worktree() {
     let clone = "git clone -q --depth 1 --no-single-branch file://$PWD/../origin .; git branch -q side origin/side";
     compare(&format!("{MOVE_AWAY}; {clone}"), "");
@@ -164,14 +172,15 @@ fn a_shared_clone_and_a_separate_git_directory() {
 
 #[test]
 fn submodules_can_be_moved_removed_and_brought_back() {
-    compare(
-        SUBMODULE,
-        "git -C sub diff-index --quiet HEAD
+    let commands = "git -C sub diff-index --quiet HEAD
         git submodule deinit sub
         git submodule update --init
         git mv sub other; git submodule status
-        git commit -qm moved; git rm other",
-    );
+        git commit -qm moved; git rm other";
+    compare(SUBMODULE, commands);
+    let large =
+        format!("{SUBMODULE}; {MANY_OBJECTS}; git -C sub hash-object -w ../../many/{{1..210}}");
+    compare_under("--policy agent", "", &large, commands);
     compare(
         "git init -q sub; (cd sub; echo l > l; git add l; git commit -qm l); git submodule -q add ./sub",
         "git submodule absorbgitdirs; cat sub/.git",
@@ -313,4 +322,24 @@ fn a_separate_git_directory_is_shown_only_to_its_own_work_tree() {
         "cd ../private; mkdir -p a/b; echo x > a/b/x; git add a; mkdir a/a; mv a/b a/a; cp .git a";
     w.host(nest).ok();
     show("../private/a").denied("not a git repository");
+}
+
+#[test]
+fn secrets_stay_hidden_in_directories_that_are_large_enough_to_overlay() {
+    let w = world();
+    let fill = format!(
+        "printf 'node_modules\\ntarget\\n' > .gitignore
+        for top in node_modules target; do mkdir -p $top/a/b; (cd $top/a; touch $(seq 210)); done
+        git init -q node_modules/a/b; git -C node_modules/a/b remote add o https://u:{SECRET}@x.test/r
+        mkdir target/closed; echo {SECRET} | tee target/a/b/.env > target/closed/.env; chmod 0 target/closed"
+    );
+    build(&w, "", &fill);
+    let files = "node_modules/a/b/.git/config target/a/b/.env target/closed/.env";
+    let search = format!("chmod 700 target/closed; cat {files} | grep -c {SECRET}");
+    let (hidden, shown) =
+        (w.sh("--policy agent --repo .", &search), w.sh("--policy git --repo .", &search));
+    w.chmod("target/closed", 0o700);
+    assert_eq!(hidden.out, "0\n", "{hidden:?}");
+    // Whether the closed directory is there depends on the user, and on whether it was overlaid.
+    assert!(["2\n", "3\n"].contains(&&*shown.out), "{shown:?}");
 }
