@@ -27,7 +27,7 @@ pub enum Source<'a> {
 #[must_use]
 pub struct Repo {
     pub(super) root: PathBuf,
-    /// Where the command starts if the caller is outside `root`.
+    /// Where the command starts unless the caller is beneath it.
     start: PathBuf,
     pub(super) store: Store,
     pub(super) id: Option<String>,
@@ -112,7 +112,7 @@ impl Repo {
     /// Chooses where the command starts, and lets it be a program that only the workspace has.
     pub fn complete(&self, caller: &Caller, policy: &Policy, request: &mut Request) {
         if request.cwd.is_none()
-            && !caller.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&self.root))
+            && !caller.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&self.start))
         {
             request.cwd = Some(self.start.clone());
         }

@@ -1,5 +1,8 @@
 //! What an agent's policy hides in a workspace.
 
+use std::io::Read;
+use std::process::Stdio;
+
 use serde_json::json;
 
 use crate::support::{SECRET, World};
@@ -112,10 +115,13 @@ fn a_hidden_file_is_not_copied_or_changed_and_its_history_stops_no_run() {
     );
     assert_eq!(w.read("src/.env") + &w.read("private/deep/token"), SECRET.repeat(2));
 
-    // The copy is kept when no patch can be made of it.
-    w.sh(AGENT, "truncate -s 2G huge").says(125, &["over 1 GiB"]);
-    let copy = "cd ~/.cache/safe-cli/workspaces/*/tree; stat -c %s src/.env";
-    assert_eq!(w.host(copy).ok(), "0");
+    // A run that is killed leaves its copy.
+    let mut child =
+        w.exec(AGENT, &["sh", "-c", "echo; exec sleep 99"]).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child.kill().and(child.wait()).unwrap();
+    let copy = "cd ~/.cache/safe-cli/workspaces/*/run/tree/upper/.safe-cli-copy; chmod u+r src/.env; tr -d '\\0' < src/.env";
+    assert_eq!(w.host(copy).ok(), "");
     w.sh(&format!("{AGENT} --deny src/.env"), "true").refused(&["git has a copy"]);
 }
 
@@ -137,7 +143,7 @@ fn git_works_without_the_credentials_in_its_own_files() {
         mkdir -p .git/lfs/logs; echo {url} | tee .git/FETCH_HEAD .git/lfs/logs/1.log .git/credentials"
     ))
     .ok();
-    let before = w.state(".git");
+    let before = w.state_but_for_commits(".git");
     let line = format!(
         "set -e; git commit -q --allow-empty -m New; git reflog > /dev/null; git log -1 --format=%an; git remote get-url up; git remote get-url ssh; git -C lib/sub remote get-url up; {FIND_SECRET}"
     );
@@ -147,7 +153,7 @@ fn git_works_without_the_credentials_in_its_own_files() {
     let changes = &w.json("../report.json")["workspace"];
     assert_eq!(changes["hidden"], json!([".git/credentials", ".git/lfs/logs", ".git/more.config"]));
     assert!(changes["redacted"].as_array().unwrap().contains(&json!(".git/config")), "{changes}");
-    assert_eq!(w.state(".git"), before);
+    assert_eq!(w.state_but_for_commits(".git"), before);
 
     let in_linked =
         "git config -l; grep -rs canary- $(git rev-parse --git-common-dir); git status -s";

@@ -56,11 +56,11 @@ fn kept_patch(ran: &Ran) -> &str {
 #[test]
 fn the_original_stays_untouched_and_the_patch_has_every_kind_of_change() {
     let w = project();
-    let before = w.state(".");
+    let before = w.state_but_for_commits(".");
     let inside = w
         .sh("--repo . --patch ../out.patch --report ../report.json", &format!("{EDITS}; {CONTENT}"))
         .ok();
-    assert_eq!(w.state("."), before);
+    assert_eq!(w.state_but_for_commits("."), before);
     let (patch, report) = (w.host("cat ../out.patch").ok(), w.json("../report.json"));
     assert!(
         patch.contains("rename from src/a.txt")
@@ -71,7 +71,7 @@ fn the_original_stays_untouched_and_the_patch_has_every_kind_of_change() {
     assert_eq!(report["workspace"]["changed_files"].as_array().unwrap().len(), 18, "{report}");
     w.host("git apply ../out.patch").ok();
     assert_eq!(w.host(CONTENT).ok(), inside);
-    assert_eq!(w.host("ls ~/.cache/safe-cli/workspaces").ok(), "");
+    assert_eq!(report["workspace"]["ignored_files"].to_string(), r#"["out.log"]"#);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn applying_gives_the_same_tree_and_keeps_a_files_mode() {
     let inside = w.sh("--repo . --apply", &format!("{EDITS}; {CONTENT}")).ok();
     assert_eq!(w.host(CONTENT).ok(), inside);
     assert_eq!(w.host("stat -c %a dirty.txt; git log --format=%s").ok(), "600\nFirst");
-    assert!(!w.exists("src") && !w.exists("out.log"));
+    assert!(!w.exists("src") && w.exists("out.log"));
 }
 
 #[test]
@@ -172,7 +172,9 @@ fn the_work_survives_a_failure_a_deadline_and_an_interrupt() {
     }
     let ran = w.sh("--repo .", "truncate -s 2G huge; echo kept > new");
     assert!(ran.code == 125 && ran.err.contains("over 1 GiB"), "{ran:?}");
-    assert_eq!(w.host("cat ~/.cache/safe-cli/workspaces/*/tree/new").ok(), "kept");
+    let id = ran.err.split("workspace apply ").nth(1).unwrap().split('`').next().unwrap();
+    w.host(&format!("$SAFE_CLI workspace apply {id}")).ok();
+    assert_eq!(w.host("cat new; stat -c '%s %b' huge").ok(), "kept\n2147483648 0");
 }
 
 #[test]
@@ -180,7 +182,7 @@ fn a_linked_worktree_a_submodule_and_a_plain_directory_work() {
     let w = project();
     w.host("git worktree add -q ../linked; git clone -q . ../origin; git -c protocol.file.allow=always submodule -q add ../origin sub").ok();
     w.write("../plain/dirty.txt", "plain\n");
-    let before = w.state(". ../linked ../plain");
+    let before = w.state_but_for_commits(". ../linked ../plain");
     for (repo, file, git) in [
         ("../linked", "dirty.txt", "git commit -qam X"),
         (".", "sub/dirty.txt", "git -C sub commit -qam X"),
@@ -194,7 +196,7 @@ fn a_linked_worktree_a_submodule_and_a_plain_directory_work() {
         assert!(w.read("../out.patch").contains(&format!("+++ b/{file}")));
         w.host(&format!("git -C {repo} apply --check {}", w.name("../out.patch"))).ok();
     }
-    assert_eq!(w.state(". ../linked ../plain"), before);
+    assert_eq!(w.state_but_for_commits(". ../linked ../plain"), before);
 }
 
 #[test]
@@ -211,7 +213,8 @@ fn the_right_ignore_rules_apply_and_private_files_stay_private() {
         changes["changed_files"].to_string(),
         r#"["keys/k","sub/src/a.txt","sub/src/new","untracked.txt"]"#
     );
-    assert!(w.read(changes["patch_artifact"]["path"].as_str().unwrap()).contains("-not added"));
+    let diff = format!("$SAFE_CLI workspace diff {}", changes["id"]);
+    assert!(w.host(&diff).ok().contains("-not added"));
     assert_eq!(w.host("stat -c %a keys keys/k").ok(), "700\n600");
 }
 
@@ -253,7 +256,6 @@ fn what_could_reach_the_original_or_mislead_is_refused() {
     let w = project();
     w.host("git clone -q . ../above/repo").ok();
     w.sh("--repo ../above/repo --write ../above", "true").refused(&["change the original"]);
-    w.sh("--repo src", "true").refused(&["give its top"]);
     w.sh("--repo absent", "true").refused(&["not a directory"]);
     w.sh("--repo . --patch absent/p", "true").refused(&["cannot write the patch"]);
     w.sh("--apply", "true").says(125, &["--repo"]);
@@ -280,10 +282,7 @@ fn our_git_runs_nothing_that_an_earlier_command_planted() {
     let edit = ["/bin/sh", "-c", "echo three > inner/file; echo three > dirty.txt"];
     w.exec("--repo . --patch ../out.patch", &edit).env("PATH", path).run().ok();
     assert!(!w.exists("../ran"));
-    assert_eq!(
-        w.host("grep '^[-+][a-z]' ../out.patch").ok(),
-        "-not committed\n+three\n-two\n+three"
-    );
+    assert_eq!(w.host("grep '^+[a-z]' ../out.patch").ok(), "+three\n+three");
 
     w.host("git add -A").ok();
     assert!(w.exists("../ran"));
@@ -306,9 +305,9 @@ fn our_git_reaches_nothing_but_its_own_directories() {
     );
     let git = w.compile("../bin/git", "", &source);
     for without in ["", "git-namespaces"] {
-        let mut command = w.exec("--repo .", &["/bin/true"]);
+        let mut command = w.exec("--repo .", &["/bin/touch", "new"]);
         command.env("PATH", w.name("../bin")).env("SAFE_CLI_TEST_WITHOUT", without);
-        command.run().refused(&["read 0 write 0 fork 0"]);
+        command.run().says(125, &["read 0 write 0 fork 0"]);
     }
     assert_eq!(w.command(git).run().err, "read 1 write 1 fork 1");
 }

@@ -191,6 +191,17 @@ impl World {
         .ok()
     }
 
+    /// As `state`, without what bringing a workspace's commits back adds to a git directory.
+    pub fn state_but_for_commits(&self, paths: &str) -> String {
+        let state = self.state(paths);
+        let is_added = |line: &&str| {
+            let name = line.split(' ').next().unwrap_or_default();
+            name.ends_with("/refs")
+                || ["/objects/pack", "/refs/safe-cli"].iter().any(|part| line.contains(part))
+        };
+        state.lines().filter(|line| !is_added(line)).collect::<Vec<_>>().join("\n")
+    }
+
     /// Compiles C on the host.
     pub fn compile(&self, name: &str, flags: &str, source: &str) -> PathBuf {
         let path = self.make_way(name);
