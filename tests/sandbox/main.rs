@@ -44,5 +44,6 @@ mod workspace;
 mod workspace_apply;
 mod workspace_git;
 mod workspace_history;
+mod workspace_kept;
 mod workspace_patch;
 mod workspace_property;
