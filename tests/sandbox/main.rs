@@ -42,6 +42,8 @@ mod syscalls;
 mod terminal;
 mod workspace;
 mod workspace_apply;
+mod workspace_git;
 mod workspace_history;
+mod workspace_kept;
 mod workspace_patch;
 mod workspace_property;

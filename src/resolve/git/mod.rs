@@ -4,6 +4,7 @@
 //! them read-only, and `settings` gives git the user's config. Afterwards `guard` has `vet` check
 //! what no mount could cover.
 
+mod alternates;
 mod config;
 mod config_writes;
 mod effective;
@@ -14,6 +15,7 @@ mod history;
 mod hooks;
 pub(crate) mod index;
 mod keys;
+mod obeyed;
 mod objects;
 mod protect;
 mod quarantine;
@@ -32,11 +34,12 @@ pub use excludes::excludes;
 pub use guard::{Blocked, Guards};
 pub(super) use history::check_history;
 pub use history::{HIDDEN_SECRET, HistoryError};
+pub use obeyed::Obeyed;
 pub use objects::object_stores;
 pub(super) use protect::protect;
 pub use redact::{redact_config, redact_urls};
 pub use repository::GitDirectories;
-pub(super) use repository::find;
+pub(super) use repository::{Copied, find};
 pub(super) use settings::{SYSTEM_CONFIG, carry_settings};
 
 /// A fuzz target for the index and the config.
