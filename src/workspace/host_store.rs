@@ -57,7 +57,7 @@ impl Sharing {
         draft.persist(path).map(drop).map_err(|failed| failed.error)
     }
 
-    fn create_directory(self, path: &Path) -> io::Result<()> {
+    pub fn create_directory(self, path: &Path) -> io::Result<()> {
         if let Some(parent) = path.parent().filter(|parent| !parent.exists()) {
             self.create_directory(parent)?;
         }

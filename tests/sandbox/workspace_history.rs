@@ -1,11 +1,31 @@
 //! The commits, branches, tags and stashes that a command makes in a workspace come back.
 
-use crate::support::{Ran, World, is_root};
+use crate::support::{Ran, Run, World, is_root};
 
 const COMMIT: &str = "git switch -qc fix; echo fixed >> a; git commit -qam Fix; git switch -q -";
 /// The user's refs, index and objects.
 const OWN_STATE: &str =
     "git for-each-ref | grep -v refs/safe-cli/; git rev-parse HEAD; git ls-files -s";
+
+/// Reftables need git 2.45. A machine whose own git is older may have such a one here.
+const OTHER_GIT: &str = "/usr/local/bin/git";
+const REFTABLE: &str = "--ref-format=reftable";
+
+/// The options for each of git's ref formats that this machine has.
+fn ref_formats() -> Vec<&'static str> {
+    let w = World::new();
+    w.link("~/bin/git", OTHER_GIT);
+    let has_reftable = host(&w, &format!("git init -q {REFTABLE}")).code == 0;
+    [""].into_iter().chain(has_reftable.then_some(REFTABLE)).collect()
+}
+
+fn search_path(w: &World) -> String {
+    format!("{}:/usr/bin:/bin", w.name("~/bin"))
+}
+
+fn host(w: &World, line: &str) -> Ran {
+    w.command("bash").env("PATH", search_path(w)).args(["-c", line]).run()
+}
 
 fn project() -> World {
     project_with("")
@@ -15,19 +35,24 @@ fn project_with(init_options: &str) -> World {
     let w = World::new();
     w.write("a", "one\n");
     w.write("directory/b", "two\n");
-    w.host(&format!("git init -q -b main {init_options}")).ok();
-    w.commit();
+    w.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.test\n");
+    if init_options.contains(REFTABLE) {
+        w.link("~/bin/git", OTHER_GIT);
+    }
+    let line = format!("git init -q -b main {init_options} && git add -A && git commit -qm First");
+    host(&w, &line).ok();
     w
 }
 
 /// Replaces the project with what `line` makes at `$new`, from the project at `$old`.
 fn derive(w: &World, line: &str) {
     let (old, new) = (w.name("../old"), w.name("../project"));
-    w.host(&format!("set -e; old={old} new={new}; cd ..; mv $new $old; {line}")).ok();
+    host(w, &format!("set -e; old={old} new={new}; cd ..; mv $new $old; {line}")).ok();
 }
 
 fn run(w: &World, flags: &str, line: &str) -> Ran {
-    w.sh(&format!("--policy git --report ../report.json {flags}"), &format!("set -e; {line}"))
+    let flags = format!("--policy git --report ../report.json {flags}");
+    w.exec(&flags, &["bash", "-ec", line]).env("PATH", search_path(w)).run()
 }
 
 fn id(w: &World) -> String {
@@ -37,23 +62,23 @@ fn id(w: &World) -> String {
 /// The name and subject of each ref that came back to the repository at `top`.
 fn imported(w: &World, top: &str) -> String {
     let format = "--format='%(refname:lstrip=3) %(subject)'";
-    w.host(&format!(
-        "cd {top} && git fsck --no-dangling >&2 && git for-each-ref {format} refs/safe-cli"
-    ))
+    host(
+        w,
+        &format!(
+            "cd {top} && git fsck --no-dangling >&2 && git for-each-ref {format} refs/safe-cli"
+        ),
+    )
     .ok()
 }
 
 #[test]
 fn each_kind_of_ref_comes_back_and_none_of_the_users_moves() {
-    for options in [
-        "",
-        "--object-format=sha256",
-        "--ref-format=reftable",
-        "--ref-format=reftable --object-format=sha256",
-    ] {
-        let w = project_with(options);
-        w.host("git branch gone; git branch same; git tag old; echo mine >> a; git stash -q").ok();
-        let before = w.host(OWN_STATE).ok();
+    let hashes = |format| ["sha1", "sha256"].map(|hash| format!("{format} --object-format={hash}"));
+    for options in ref_formats().into_iter().flat_map(hashes) {
+        let w = project_with(&options);
+        host(&w, "git branch gone; git branch same; git tag old; echo mine >> a; git stash -q")
+            .ok();
+        let before = host(&w, OWN_STATE).ok();
         let line = format!(
             "{COMMIT}; git commit -q --allow-empty -m Second; git tag -am Release v1 fix; git notes add -m Note
             git branch -qD gone; git update-ref refs/remotes/origin/x fix; git update-ref refs/earlier/x fix
@@ -63,7 +88,7 @@ fn each_kind_of_ref_comes_back_and_none_of_the_users_moves() {
             git switch -q --detach; git commit -q --allow-empty -m Detached"
         );
         run(&w, "--repo .", &line).ok();
-        let first = w.host("git rev-parse old").ok();
+        let first = host(&w, "git rev-parse old").ok();
         let expected = format!(
             "HEAD Detached\nheads/fix Fix\nheads/main Second\nnotes/commits Notes added by 'git notes add'\n\
             refs/earlier/x Fix\nreplace/{first} Fix\nstash/0 On main: Stash2\nstash/1 On main: Stash1\n\
@@ -71,17 +96,17 @@ fn each_kind_of_ref_comes_back_and_none_of_the_users_moves() {
         );
         assert_eq!(imported(&w, "."), expected, "{options}");
         assert_eq!(w.json("../report.json")["workspace"]["refs"].as_array().unwrap().len(), 10);
-        assert_eq!(w.host(OWN_STATE).ok(), before);
-        assert_eq!(w.host("git log --format=%s; git stash list | wc -l").ok(), "First\n1");
+        assert_eq!(host(&w, OWN_STATE).ok(), before);
+        assert_eq!(host(&w, "git log --format=%s; git stash list | wc -l").ok(), "First\n1");
     }
 }
 
 #[test]
 fn packing_brings_back_only_what_is_new() {
-    for options in ["", "--ref-format=reftable"] {
+    for options in ref_formats() {
         let w = project_with(options);
         // These fill several blocks of a reftable.
-        w.host("seq -f 'create refs/tags/%g HEAD' 900 | git update-ref --stdin --create-reflog")
+        host(&w, "seq -f 'create refs/tags/%g HEAD' 900 | git update-ref --stdin --create-reflog")
             .ok();
         run(&w, "--repo .", "git gc -q").ok();
         assert_eq!(imported(&w, "."), "");
@@ -92,7 +117,7 @@ fn packing_brings_back_only_what_is_new() {
         )
         .ok();
         assert_eq!(imported(&w, "."), "heads/fix Fix\nstash/0 On main: Kept\ntags/z First");
-        assert_eq!(w.host("git count-objects -v | grep in-pack").ok(), "in-pack: 7");
+        assert_eq!(host(&w, "git count-objects -v | grep in-pack").ok(), "in-pack: 7");
     }
 }
 
@@ -104,25 +129,26 @@ fn an_edit_that_the_command_stashed_can_be_had_back() {
     run(&w, "--repo . --apply", "git stash -qu; git stash store -m Named $(echo x > a; git stash create); git checkout -q a").ok();
     assert!(w.read("a") == "one\n" && !w.exists("untracked"));
     let stash = format!("refs/safe-cli/{}/stash", id(&w));
-    assert_eq!(w.host(&format!("git log -g --format=%gs {stash}/0")).ok(), "Named");
+    assert_eq!(host(&w, &format!("git log -g --format=%gs {stash}/0")).ok(), "Named");
     assert_eq!(
-        w.host(&format!("git stash apply -q {stash}/1; cat a untracked")).ok(),
+        host(&w, &format!("git stash apply -q {stash}/1; cat a untracked")).ok(),
         "mine\nmine too"
     );
 }
 
 #[test]
 fn commits_come_back_to_each_layout_of_repository() {
-    for layout in [
+    let clones = [
         "git clone -q --depth 1 file://$old $new",
         "git -C $old config uploadpack.allowFilter true; git clone -q --filter=blob:none --sparse file://$old $new",
         "git clone -q --shared $old $new",
         "git clone -q --separate-git-dir apart $old $new",
-        "git -C $old worktree add -q $new",
-        "git clone -q --ref-format=reftable $old tables; git -C tables worktree add -q $new",
-    ] {
-        let w = project();
-        w.host("echo more >> a; git commit -qam Second").ok();
+    ];
+    let linked =
+        ref_formats().into_iter().map(|format| (format, "git -C $old worktree add -q $new"));
+    for (options, layout) in clones.map(|layout| ("", layout)).into_iter().chain(linked) {
+        let w = project_with(options);
+        host(&w, "echo more >> a; git commit -qam Second").ok();
         derive(&w, layout);
         let line =
             format!("{COMMIT}; git switch -q --detach; git commit -q --allow-empty -m Detached");
@@ -136,7 +162,7 @@ fn commits_come_back_to_each_layout_of_repository() {
 #[test]
 fn a_submodule_and_a_nested_repository_get_their_own_commits() {
     let w = project();
-    w.host("git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library module; git commit -qm Module; git clone -q ../library nested").ok();
+    host(&w, "git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library module; git commit -qm Module; git clone -q ../library nested").ok();
     run(
         &w,
         "--repo .",
@@ -146,7 +172,7 @@ fn a_submodule_and_a_nested_repository_get_their_own_commits() {
     for top in ["module", "nested", "."] {
         assert_eq!(imported(&w, top), format!("heads/main In-{top}"));
     }
-    w.host(&format!("$SAFE_CLI workspace remove {}", id(&w))).ok();
+    host(&w, &format!("$SAFE_CLI workspace remove {}", id(&w))).ok();
     assert_eq!(["module", "nested", "."].map(|top| imported(&w, top)), ["", "", ""]);
 }
 
@@ -185,30 +211,32 @@ fn damaged_objects_bring_nothing_back_and_stay_in_the_workspace() {
 
 #[test]
 fn a_later_run_leaves_earlier_commits_reachable() {
-    let w = project();
-    run(&w, "--repo .", &format!("{COMMIT}; echo 1 >> a; git stash -qm One")).ok();
-    let flags = format!("--workspace {}", id(&w));
-    run(
+    for options in ref_formats() {
+        let w = project_with(options);
+        run(&w, "--repo .", &format!("{COMMIT}; echo 1 >> a; git stash -qm One")).ok();
+        let flags = format!("--workspace {}", id(&w));
+        run(
         &w,
         &flags,
         "git switch -q fix; git commit -q --allow-empty -m More; echo 2 >> a; git stash -qm Two",
     )
     .ok();
-    let stashes = "stash/0 On main: One\nstash/1 On fix: Two";
-    assert_eq!(imported(&w, "."), format!("heads/fix More\n{stashes}"));
+        let stashes = "stash/0 On main: One\nstash/1 On fix: Two";
+        assert_eq!(imported(&w, "."), format!("heads/fix More\n{stashes}"));
 
-    run(&w, &flags, "git commit -q --allow-empty -m Amended").ok();
-    let amended = w.host(&format!("git rev-parse refs/safe-cli/{}/heads/fix", id(&w))).ok();
-    run(
-        &w,
-        &flags,
-        "git commit -q --amend --allow-empty -m Last; git branch -m fix/last; git stash clear",
-    )
-    .ok();
-    assert_eq!(
-        imported(&w, "."),
-        format!("earlier/{amended} Amended\nheads/fix/last Last\n{stashes}")
-    );
+        run(&w, &flags, "git commit -q --allow-empty -m Amended").ok();
+        let amended = host(&w, &format!("git rev-parse refs/safe-cli/{}/heads/fix", id(&w))).ok();
+        run(
+            &w,
+            &flags,
+            "git commit -q --amend --allow-empty -m Last; git branch -m fix/last; git stash clear",
+        )
+        .ok();
+        assert_eq!(
+            imported(&w, "."),
+            format!("earlier/{amended} Amended\nheads/fix/last Last\n{stashes}")
+        );
+    }
 }
 
 #[test]
@@ -216,36 +244,42 @@ fn removing_a_workspace_keeps_a_ref_that_the_user_moved() {
     let w = project();
     run(&w, "--repo .", &format!("{COMMIT}; git tag v1 fix")).ok();
     let id = id(&w);
-    w.host(&format!("git update-ref refs/safe-cli/{id}/tags/v1 main; git pack-refs --all; $SAFE_CLI workspace remove {id}")).ok();
+    host(&w, &format!("git update-ref refs/safe-cli/{id}/tags/v1 main; git pack-refs --all; $SAFE_CLI workspace remove {id}")).ok();
     assert_eq!(imported(&w, "."), "tags/v1 First");
 }
 
 #[test]
 fn the_users_hooks_do_not_run_and_new_files_get_gits_modes() {
-    for (options, modes) in [("", "444\n644"), ("--shared=0660", "440\n660")] {
+    for (options, modes) in [("", "444\n755\n644"), ("--shared=0660", "440\n2770\n660")] {
         let w = project_with(options);
         let hook = format!("#!/bin/sh\ntouch {} 2>/dev/null || true\n", w.name(".git/ran"));
         w.script(".git/hooks/reference-transaction", &hook);
         run(
             &w,
-            "--repo .",
+            "--repo . --allow-syscall @setid",
             &format!("git() {{ command git -c core.hooksPath=/dev/null \"$@\"; }}; {COMMIT}"),
         )
         .ok();
         assert_eq!(
-            w.host("stat -c %a .git/objects/pack/* .git/refs/safe-cli/*/heads/fix | uniq").ok(),
+            host(&w, "stat -c %a .git/objects/pack/* .git/refs/safe-cli/*/heads{,/fix} | uniq")
+                .ok(),
             modes
         );
-        assert!(!w.exists(".git/ran"));
-        w.host("git branch control; test -e .git/ran").ok();
+        host(&w, "git -c core.hooksPath=/dev/null pack-refs --all").ok();
+        host(&w, &format!("$SAFE_CLI workspace remove {}", id(&w))).ok();
+        assert!(imported(&w, ".").is_empty() && !w.exists(".git/ran"));
+        host(&w, "git branch control; test -e .git/ran").ok();
     }
 }
 
 #[test]
 fn a_repository_that_is_not_ours_to_write_gets_nothing() {
     let w = project();
-    w.host(if is_root() { "chown 54321 .git/objects/pack" } else { "chmod a-w .git/objects/pack" })
-        .ok();
+    host(
+        &w,
+        if is_root() { "chown 54321 .git/objects/pack" } else { "chmod a-w .git/objects/pack" },
+    )
+    .ok();
     run(&w, "--repo .", COMMIT).says(0, &["stay in the workspace", "not yours to write"]);
     assert_eq!(imported(&w, "."), "");
 }
@@ -253,15 +287,18 @@ fn a_repository_that_is_not_ours_to_write_gets_nothing() {
 #[test]
 fn lfs_objects_come_back_if_they_match_their_names() {
     let w = project();
-    w.host("git lfs install --skip-repo; git lfs track '*.bin'; git add -A; git commit -qm Track")
-        .ok();
+    host(
+        &w,
+        "git lfs install --skip-repo; git lfs track '*.bin'; git add -A; git commit -qm Track",
+    )
+    .ok();
     let commit =
         "git switch -qc fix; echo large > x.bin; git add -A; git commit -qm Large; git switch -q -";
     let damage =
         "for object in .git/lfs/objects/*/*/*; do rm -f $object; echo other > $object; done";
     run(&w, "--repo .", &format!("{commit}; {damage}")).says(125, &["do not match its name"]);
-    assert_eq!(imported(&w, ".") + &w.host("find .git/lfs -type f").ok(), "");
+    assert_eq!(imported(&w, ".") + &host(&w, "find .git/lfs -type f").ok(), "");
     run(&w, "--repo .", commit).ok();
-    w.host(&format!("git merge -q refs/safe-cli/{}/heads/fix", id(&w))).ok();
+    host(&w, &format!("git merge -q refs/safe-cli/{}/heads/fix", id(&w))).ok();
     assert_eq!(w.read("x.bin"), "large\n");
 }

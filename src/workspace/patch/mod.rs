@@ -64,7 +64,7 @@ impl<'a> Pair<'a> {
     }
 }
 
-/// Writes the files and links of `Class::Source` among `changes` to `to`, whole or not at all.
+/// Writes the files and links of `Class::Source` among `changes` to the new file `to`.
 pub fn write(
     caller: &Caller,
     git: &Git,
@@ -100,13 +100,7 @@ pub fn write(
         )?;
     }
 
-    let draft = to.with_extension("new");
-    let written = write_all(pairs, is_sha256, &draft);
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written?;
-    fs::rename(&draft, to).map_err(at(to))
+    write_all(pairs, is_sha256, to)
 }
 
 /// A patch has no directories.

@@ -1,6 +1,7 @@
 //! Brings the branches, tags and stashes that a command made to the user's repository, beneath
 //! `refs/safe-cli/ID/`. No other ref of the user's moves.
 
+mod host;
 mod names;
 mod objects;
 mod reftable;
@@ -10,28 +11,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use self::names::{EARLIER, Wanted};
+use self::host::{Edit, Host};
+use self::names::EARLIER;
 use self::objects::Objects;
 use self::storage::{Refs, Storage};
-use super::host_store::{self, Sharing};
+use super::host_store::Sharing;
 use super::record::{Change, Class, Ref, percent_encoded};
 use super::store::Kept;
 use super::{Error, at, lfs};
 use crate::confined_git::Git;
 use crate::host::Caller;
-use crate::resolve::{self, GitDirectories, GitSettings};
+use crate::resolve::GitDirectories;
 use crate::text::quoted;
 
 /// The file that a snapshot's directory has.
 const SNAPSHOT: &str = "refs";
-/// Each message for a reflog takes a run of git. A stash's commit has its message too.
-const MAX_MESSAGES: usize = 100;
-const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// The repository, a submodule or a nested repository, as it was before a run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -119,17 +117,17 @@ fn try_import(
     recorded = stay;
     let tips = recorded.values().map(String::as_str).chain(tips).collect();
     let orphans = objects.unreachable(&replaced.values().map(String::as_str).collect(), &tips)?;
-    let mut first = String::new();
+    let mut edits = Vec::new();
     for id in orphans {
-        first += &format!("update {prefix}{EARLIER}/{id} {id}\n");
+        edits.push(Edit::Set { name: format!("{prefix}{EARLIER}/{id}"), id });
         recorded.insert(format!("{EARLIER}/{id}"), id.into());
     }
+    // These are in the way of new names, which git cannot create in the same transaction.
     for name in replaced.keys().filter(|name| !wanted.contains_key(*name)) {
-        if host.refs.values.contains_key(format!("{prefix}{name}").as_bytes()) {
-            first += &format!("delete {prefix}{name}\n");
-        }
+        let name = format!("{prefix}{name}");
+        edits.extend(host.refs.values.get(name.as_bytes()).map(|id| Edit::Delete { name, id }));
     }
-    host.update_refs(&first, b"")?;
+    host.update_refs(&edits, b"")?;
     host.create(&prefix, &wanted)?;
 
     recorded.extend(wanted.into_iter().map(|(name, wanted)| (name, wanted.id)));
@@ -155,9 +153,8 @@ pub fn delete(caller: &Caller, git: &Git, kept: &Kept) -> Result<(), Error> {
         let refs = kept.record.refs.iter().filter(|one| one.work_tree == *work_tree);
         let unmoved =
             refs.filter(|one| host.refs.values.get(one.name.as_bytes()) == Some(&one.object));
-        let lines: String =
-            unmoved.map(|one| format!("delete {} {}\n", one.name, one.object)).collect();
-        host.update_refs(&lines, b"")?;
+        let edits = unmoved.map(|one| Edit::Delete { name: one.name.clone(), id: &one.object });
+        host.update_refs(&edits.collect::<Vec<_>>(), b"")?;
     }
     Ok(())
 }
@@ -213,73 +210,5 @@ impl Repository {
             }
         }
         Ok((before, storage.refs(was_reftable)?))
-    }
-}
-
-/// One of the user's repositories, as it is now.
-struct Host<'a> {
-    git: &'a Git,
-    common: PathBuf,
-    stores: Vec<PathBuf>,
-    settings: GitSettings,
-    refs: Refs,
-}
-
-impl<'a> Host<'a> {
-    /// `None` if we may not write it.
-    fn open(
-        caller: &Caller,
-        git: &'a Git,
-        directories: &GitDirectories,
-    ) -> Result<Option<Self>, Error> {
-        let common = directories.common.clone();
-        let written =
-            ["", "objects", "objects/pack", "refs", "reftable"].map(|name| common.join(name));
-        if written.iter().any(|directory| directory.is_dir() && !host_store::is_ours(directory)) {
-            return Ok(None);
-        }
-        let storage = Storage::read(&common).map_err(at(&common))?;
-        let refs = storage.refs(storage.is_reftable()).map_err(at(&common))?;
-        let (stores, settings) =
-            (resolve::object_stores(caller, &common), GitSettings::read(caller, Some(directories)));
-        Ok(Some(Self { git, common, stores, settings, refs }))
-    }
-
-    fn create(&self, prefix: &str, wanted: &BTreeMap<String, Wanted>) -> Result<(), Error> {
-        let mut by_message: BTreeMap<&[u8], String> = BTreeMap::new();
-        for (name, Wanted { id, message }) in wanted {
-            let message = message.as_deref().filter(|message| {
-                by_message.len() < MAX_MESSAGES
-                    && message.len() <= MAX_MESSAGE_BYTES
-                    && !message.contains(&0)
-            });
-            *by_message.entry(message.unwrap_or_default()).or_default() +=
-                &format!("update {prefix}{name} {id}\n");
-        }
-        by_message.iter().try_for_each(|(message, lines)| self.update_refs(lines, message))
-    }
-
-    /// Runs the `lines` of `git update-ref --stdin` as one transaction.
-    fn update_refs(&self, lines: &str, message: &[u8]) -> Result<(), Error> {
-        if lines.is_empty() {
-            return Ok(());
-        }
-        let message = if message.is_empty() { b"safe-cli: made in a workspace" } else { message };
-        let args = ["update-ref", "--stdin", "--no-deref", "--create-reflog", "-m"].map(OsStr::new);
-        let mut command = self.git.command(args.into_iter().chain([OsStr::from_bytes(message)]));
-        // A submodule's config names its work tree, which this git cannot enter.
-        command.env("GIT_DIR", &self.common).env("GIT_WORK_TREE", &self.common);
-        command
-            .env("GIT_COMMITTER_NAME", "safe-cli")
-            .env("GIT_COMMITTER_EMAIL", "safe-cli@localhost");
-        command.write(&self.common).current_dir(&self.common);
-        for store in &self.stores {
-            command.read(store);
-        }
-        if let Some(sharing) = self.settings.value("core.sharedrepository") {
-            command.setting("core.sharedRepository", sharing);
-        }
-        command.run(lines.as_bytes())?;
-        Ok(())
     }
 }

@@ -17,7 +17,7 @@ const FOOTER_BYTES: usize = 5 * 8 + 4;
 const LOG_POSITION_IN_FOOTER: usize = 3 * 8;
 
 /// `tables` has the oldest first. `None` if one is damaged.
-pub fn read(tables: &[&Vec<u8>]) -> Option<Refs> {
+pub fn read(tables: &[&[u8]]) -> Option<Refs> {
     let mut stack = Stack::default();
     for table in tables {
         stack.table(table)?;
@@ -167,5 +167,42 @@ impl<'a> Cursor<'a> {
     fn string(&mut self) -> Option<&'a [u8]> {
         let length = self.varint()?;
         self.take(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Git 2.47 wrote these with blocks of 256 bytes. The later two delete a stash and a tag.
+    const TABLES: [&[u8]; 3] = [
+        include_bytes!("../../../tests/reftable/1.ref"),
+        include_bytes!("../../../tests/reftable/2.ref"),
+        include_bytes!("../../../tests/reftable/3.ref"),
+    ];
+
+    #[test]
+    fn reads_the_refs_and_stashes_that_git_lists() {
+        let refs = read(&TABLES).unwrap();
+        let values = refs.values.iter().filter(|(name, _)| *name != STASH);
+        let stashes = refs.stashes.iter().map(|(id, message)| (message, id));
+        let lines =
+            values.chain(stashes).map(|(text, id)| format!("{id} {}\n", text.escape_ascii()));
+        assert_eq!(
+            lines.collect::<String>(),
+            include_str!("../../../tests/reftable/refs.txt")
+        );
+    }
+
+    #[test]
+    fn a_damaged_table_causes_no_panic() {
+        let mut refused = 0;
+        for (position, byte) in (0..TABLES[0].len()).flat_map(|at| [(at, 0), (at, 0xff)]) {
+            let mut table = TABLES[0].to_vec();
+            table[position] = byte;
+            refused += usize::from(read(&[&table]).is_none());
+            read(&[&table[..position]]);
+        }
+        assert!(refused > 0);
     }
 }

@@ -158,7 +158,8 @@ impl Storage {
         let mut refs = Refs::default();
         for list in self.files.keys().filter(|name| name.ends_with("reftable/tables.list")) {
             let table = |name| self.files.get(&list.with_file_name(OsStr::from_bytes(name)));
-            let tables: Option<Vec<_>> = self.lines(list).map(table).collect();
+            let tables: Option<Vec<_>> =
+                self.lines(list).map(|name| Some(table(name)?.as_slice())).collect();
             let stack = tables.and_then(|tables| reftable::read(&tables));
             let stack = stack.ok_or_else(|| {
                 io::Error::other(format!("a table that {} names is damaged", list.display()))
