@@ -302,3 +302,28 @@ fn lfs_objects_come_back_if_they_match_their_names() {
     host(&w, &format!("git merge -q refs/safe-cli/{}/heads/fix", id(&w))).ok();
     assert_eq!(w.read("x.bin"), "large\n");
 }
+
+#[test]
+fn an_import_that_was_not_recorded_is_done_again() {
+    let w = project();
+    run(&w, "--repo .", &format!("{COMMIT}; echo x >> a; git stash -qm Kept")).ok();
+    let (id, before) = (id(&w), imported(&w, "."));
+    let name = format!("~/.cache/safe-cli/workspaces/{id}/record.json");
+    let mut record = w.json(&name);
+    let refs = std::mem::replace(&mut record["refs"], serde_json::json!([]));
+    w.write(&name, record.to_string());
+    run(&w, &format!("--workspace {id}"), "true").ok();
+    assert_eq!((imported(&w, "."), &w.json(&name)["refs"]), (before, &refs));
+}
+
+#[cfg(feature = "test-hooks")]
+#[test]
+fn commits_come_back_where_git_has_landlock_alone() {
+    let w = project();
+    host(&w, "git commit -q --allow-empty -m Second").ok();
+    derive(&w, "git clone -q --depth 1 file://$old $new");
+    let mut command = w.exec("--policy git --repo .", &["bash", "-ec", COMMIT]);
+    command.env("SAFE_CLI_TEST_WITHOUT", "git-namespaces").env("SAFE_CLI_TEST_LANDLOCK_ABI", "2");
+    command.run().ok();
+    assert_eq!(imported(&w, "."), "heads/fix Fix");
+}

@@ -1,6 +1,9 @@
 //! A workspace's patch gives the command's files, whatever git converts on the way.
 
-use crate::support::{Ran, SECRET, World};
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use crate::support::{Ran, SECRET, World, finish};
 
 const CHECKSUMS: &str = "find . -name .git -prune -o -type f -exec cksum {} + | sort";
 const ROT13: &str = "git config --global filter.rot.clean 'tr a-z n-za-m'; git config --global filter.rot.smudge 'tr a-z n-za-m'";
@@ -143,4 +146,46 @@ fn a_file_that_git_would_write_differently_is_refused() {
         project("git config filter.up.smudge 'tr a-z A-Z'; echo '*.up filter=up' > .gitattributes");
     run(&w, "echo lower > a.up").says(125, &["no patch can hold a.up"]);
     round_trip(&w, "echo UPPER > a.up");
+}
+
+/// The command appends to `file`, once the host has run `meanwhile`.
+fn edit_beside(w: &World, file: &str, meanwhile: &str) -> Ran {
+    let line = format!("echo; read; echo inside >> {file}");
+    let mut command = w.exec("--policy git --repo . --patch ../out.patch", &["bash", "-c", &line]);
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    w.host(meanwhile).ok();
+    child.stdin.take().unwrap().write_all(b"\n").unwrap();
+    finish(child)
+}
+
+#[test]
+fn old_contents_that_the_host_has_changed_come_from_the_files_own_repository() {
+    // Git trusts its index for a file that is older than that.
+    let w = project(&format!(
+        "{ROT13}; echo '*.rot filter=rot' > .gitattributes; git init -q inner; seq 9 > inner/a; echo old > b.rot
+        touch -d 2020-01-01 inner/a b.rot; git -C inner add a; git -C inner commit -qm Inner"
+    ));
+    edit_beside(&w, "inner/a", "sed -i 1d inner/a").ok();
+    assert_eq!(w.host("git apply ../out.patch; sed -n '1p;$p' inner/a").ok(), "2\ninside");
+    edit_beside(&w, "b.rot", "echo host > b.rot").ok();
+    assert!(w.read("../out.patch").ends_with(" byq\n+vafvqr\n"));
+
+    let forge = r#"cd inner; object() { echo .git/objects/${1:0:2}/${1:2}; }; echo host > a
+        cp -f $(object $(git hash-object -w a)) $(object $(git rev-parse :a))"#;
+    w.host("cd inner; touch -d 2020-01-01 a; git add a").ok();
+    let message = "inner/a has changed on the host too, and there is no copy of what it was";
+    edit_beside(&w, "inner/a", forge).says(125, &[message]);
+}
+
+#[cfg(feature = "test-hooks")]
+#[test]
+fn a_filter_runs_where_git_has_landlock_alone() {
+    use crate::support::Run;
+
+    let w = project(&format!("{ROT13}; echo 'a filter=rot' > .git/info/attributes"));
+    let mut command = w.exec("--repo . --patch ../out.patch", &["sh", "-c", "echo new > a"]);
+    command.env("SAFE_CLI_TEST_WITHOUT", "git-namespaces").env("SAFE_CLI_TEST_LANDLOCK_ABI", "2");
+    command.run().ok();
+    assert!(w.read("../out.patch").ends_with("+arj\n"));
 }

@@ -5,8 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use ring::digest;
-
+use crate::workspace::blob;
 use crate::workspace::record::Entry;
 use crate::workspace::store::Kept;
 
@@ -112,13 +111,6 @@ impl<'a> Blob<'a> {
 
     /// Git's name for the contents.
     pub fn id(&self, is_sha256: bool) -> io::Result<String> {
-        let algorithm = if is_sha256 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY };
-        let mut hash = digest::Context::new(algorithm);
-        hash.update(format!("blob {}\0", self.size()).as_bytes());
-        self.each_chunk(|chunk| {
-            hash.update(chunk);
-            Ok(())
-        })?;
-        Ok(hex::encode(hash.finish()))
+        blob::id(self.reader()?, self.size(), is_sha256)
     }
 }

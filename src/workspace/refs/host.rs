@@ -96,7 +96,7 @@ impl<'a> Host<'a> {
         command.env("GIT_COMMITTER_NAME", "safe-cli");
         command.env("GIT_COMMITTER_EMAIL", "safe-cli@localhost");
         command.write(&self.common).current_dir(&self.common);
-        for store in &self.stores {
+        for store in self.stores.iter().filter(|store| !store.starts_with(&self.common)) {
             command.read(store);
         }
         if let Some(sharing) = self.settings.value("core.sharedrepository") {

@@ -188,10 +188,7 @@ mod tests {
         let stashes = refs.stashes.iter().map(|(id, message)| (message, id));
         let lines =
             values.chain(stashes).map(|(text, id)| format!("{id} {}\n", text.escape_ascii()));
-        assert_eq!(
-            lines.collect::<String>(),
-            include_str!("../../../tests/reftable/refs.txt")
-        );
+        assert_eq!(lines.collect::<String>(), include_str!("../../../tests/reftable/refs.txt"));
     }
 
     #[test]
