@@ -2,7 +2,7 @@
 
 #[path = "../support/mod.rs"]
 mod support;
-#[path = "support/work_tree.rs"]
+#[path = "../support/work_tree.rs"]
 mod work_tree;
 
 mod alone;
