@@ -41,7 +41,7 @@ mod stored;
 mod syscalls;
 mod terminal;
 mod workspace;
+mod workspace_apply;
 mod workspace_history;
 mod workspace_patch;
-mod workspace_apply;
 mod workspace_property;
