@@ -1,6 +1,7 @@
 //! Applying a workspace, undoing that, recovering after a kill, and expiry.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
@@ -135,6 +136,25 @@ fn what_the_host_has_changed_is_a_conflict_until_forced() {
         assert_eq!(w.read("../outside/secret"), SECRET);
         workspace(&w, "undo", &id).ok();
         Tree::of(&w.project).assert_is(&before, meanwhile);
+    }
+}
+
+#[test]
+fn an_edit_during_the_run_that_keeps_size_and_time_is_a_conflict() {
+    for (path, flags) in [("a", "--apply"), ("untracked", "--apply"), ("a", ""), ("untracked", "")] {
+        let w = project();
+        w.write("untracked", "u\n");
+        w.host("touch -d yesterday a; git update-index --refresh").ok();
+        let line = format!("echo; read; echo run > {path}");
+        let mut command = w.exec(&format!("--repo . {flags}"), &["bash", "-c", &line]);
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        w.host(&format!("touch -r {path} ../time; echo X > {path}; touch -r ../time {path}")).ok();
+        child.stdin = None;
+        finish(child).says(if flags.is_empty() { 0 } else { 125 }, &[]);
+        let id = w.host(&format!("ls {WORKSPACES}")).ok();
+        workspace(&w, "apply", &id).says(1, &[&format!("{path} has changed on the host")]);
+        assert_eq!(w.read(path), "X\n");
     }
 }
 

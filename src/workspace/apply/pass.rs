@@ -72,8 +72,8 @@ impl Pass<'_> {
                 // If this fails, it also did in the first pass, which then changed nothing there.
                 let _ = self.change_mode(path, modes, |mode| mode | libc::S_IRWXU);
             }
-            let remove = |_, index: &usize| self.at(*index, |it| it.temporary.remove());
-            tree::map_in_parallel(&[&*written, &*removed].concat(), remove)?;
+            let remove = |index, _: &Step| self.at(index, |it| it.temporary.remove());
+            tree::map_in_parallel(&self.journal.steps, remove)?;
         }
         let mut left = BTreeSet::new();
         for index in made {

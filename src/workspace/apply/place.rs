@@ -22,6 +22,7 @@ use crate::workspace::contents;
 use crate::workspace::record::{Entry, Time};
 
 pub const SET_ID: u32 = libc::S_ISUID | libc::S_ISGID;
+const XATTR_SIZE_MAX: usize = 65536;
 const ACL: &str = "system.posix_acl_access";
 /// These vouch for one file's contents, and the kernel drops or replaces them on a write.
 const CONTENT_ATTRIBUTES: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
@@ -236,12 +237,12 @@ fn copy_attributes(from: &Path, to: &File) {
     }
 }
 
-/// For a call that returns the size it needs when given an empty buffer.
+/// Tries a small buffer first, since the kernel allocates as much as it is offered.
 fn read_sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
-    let mut buffer = vec![0; read(&mut []).ok()?];
-    if !buffer.is_empty() {
+    [256, XATTR_SIZE_MAX].into_iter().find_map(|size| {
+        let mut buffer = vec![0; size];
         let length = read(&mut buffer).ok()?;
         buffer.truncate(length);
-    }
-    Some(buffer)
+        Some(buffer)
+    })
 }
