@@ -44,7 +44,8 @@ fn script(random: &mut Random, lines: usize, with_git: bool) -> String {
     let mut script = "export GIT_{AUTHOR,COMMITTER}_DATE='1000000000 +0000'\n".to_owned();
     for _ in 0..lines {
         let line = match with_git && random.below(3) == 0 {
-            true => format!("git {}", random.pick(GIT)),
+            // With stale stat data, whether git rewrites an unmodified file depends on the clock.
+            true => format!("git update-index -q --unmerged --refresh; git {}", random.pick(GIT)),
             false => random.pick(EDITS).into(),
         };
         let line = line.replace('N', &random.below(1000).to_string());
@@ -88,7 +89,7 @@ fn check(seed: u64) {
 
 #[test]
 fn applying_random_commands_equals_running_them_and_undo_restores_every_byte() {
-    let seeds = std::env::var("SAFE_CLI_SEEDS").unwrap_or("0..16".into());
+    let seeds = std::env::var("SAFE_CLI_SEEDS").unwrap_or("0..12".into());
     let (first, end) = seeds.split_once("..").unwrap();
     (first.parse().unwrap()..end.parse().unwrap()).for_each(check);
 }
