@@ -103,8 +103,7 @@ async def test_an_agent_goes_on_in_a_kept_workspace(repo):
 
 def test_ctrl_c_does_not_stop_an_apply_halfway(repo):
     kept = run("mkdir many; cd many; seq 2000 | xargs touch", repo=".")
-    code = f"from safe_cli_runner import workspace; workspace.apply({kept!r}); input()"
-    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    code = f"import safe_cli_runner as scr\nscr.workspace.apply({kept!r})\nwhile True: pass"
 
     def take_ctrl_c():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -113,7 +112,7 @@ def test_ctrl_c_does_not_stop_an_apply_halfway(repo):
         [sys.executable, "-c", code],
         process_group=0,
         preexec_fn=take_ctrl_c,  # noqa: PLW1509
-        **pipes,
+        stderr=subprocess.PIPE,
     ) as caller:
         while not pathlib.Path("many").exists():
             assert caller.poll() is None
