@@ -12,7 +12,7 @@ use super::record::{Change, Class};
 use super::{Error, at, compare};
 use crate::confined_git::Git;
 use crate::host::{self, Caller, tree};
-use crate::resolve::{self, GitDirectories};
+use crate::resolve::{self, GitDirectories, Obeyed};
 
 /// Sets the class of each change. `run` is the run's directory.
 pub fn classify(
@@ -22,9 +22,14 @@ pub fn classify(
     run: &Path,
     changes: &mut [Change],
 ) -> Result<(), Error> {
+    let root = &manifest.trees[0].layers.original;
+    let paths = changes.iter().map(|change| &*change.path);
+    let in_work_tree = paths.filter(|path| path.is_relative() && !path.iter().any(is_git));
+    let obeyed =
+        Obeyed::around(caller, root, in_work_tree).map_err(|error| Error(error.to_string()))?;
     let mut unsure = Vec::new();
     for change in changes {
-        match known_class(manifest, change) {
+        match known_class(manifest, &obeyed, change) {
             Some(class) => change.class = class,
             None => unsure.push(change),
         }
@@ -46,7 +51,8 @@ pub fn classify(
 }
 
 /// `None` if it depends on the ignore rules that the command left.
-fn known_class(manifest: &Manifest, Change { path, old, .. }: &Change) -> Option<Class> {
+fn known_class(manifest: &Manifest, obeyed: &Obeyed, change: &Change) -> Option<Class> {
+    let Change { path, old, .. } = change;
     let work_tree = &manifest.trees[0];
     let was = work_tree.files.get(path.as_os_str());
     let git_directory =
@@ -57,7 +63,7 @@ fn known_class(manifest: &Manifest, Change { path, old, .. }: &Change) -> Option
                 || directory != path && work_tree.files.contains_key(directory.as_os_str())
         });
         if was_there && !is_obeyed(path) { Class::Git } else { Class::Protected }
-    } else if manifest.protected.covers(&work_tree.layers.original.join(path)) {
+    } else if is_protected(manifest, obeyed, change) {
         Class::Protected
     } else if work_tree.layers.is_overlaid(path) {
         Class::Ignored
@@ -68,6 +74,22 @@ fn known_class(manifest: &Manifest, Change { path, old, .. }: &Change) -> Option
     } else {
         return None;
     })
+}
+
+/// A link in place of a directory would also replace each protected path beneath it.
+fn is_protected(
+    manifest: &Manifest,
+    obeyed: &Obeyed,
+    Change { path, old, new, .. }: &Change,
+) -> bool {
+    let path = manifest.trees[0].layers.original.join(path);
+    let is_link = new.is_some_and(|new| new.is_link());
+    let removes_directory =
+        old.is_some_and(|old| old.is_dir()) && !new.is_some_and(|new| new.is_dir());
+    manifest.protected.covers(&path)
+        || obeyed.covers(&path)
+        || is_link && manifest.protected.iter().any(|inner| inner.starts_with(&path))
+        || obeyed.beneath(&path).any(|inner| is_link || removes_directory && inner.exists())
 }
 
 /// Whether this file in a git directory has settings or hooks.

@@ -116,6 +116,7 @@ impl Repo {
         {
             request.cwd = Some(self.start.clone());
         }
+        request.workspace = Some(self.root.clone());
         request.host_outputs.extend(self.patch.as_ref().and_then(Destination::directory));
 
         // The planner looks on the host, so a shell has to find this one inside. A policy that says
