@@ -43,5 +43,6 @@ mod terminal;
 mod workspace;
 mod workspace_apply;
 mod workspace_history;
+mod workspace_overlay;
 mod workspace_patch;
 mod workspace_property;

@@ -42,7 +42,11 @@ impl Operation<'_> {
         };
         // The kernel judges whether what is mounted there may be replaced.
         let mounted = Entry::open(self.overlay, path)?;
-        with_access(&[&mounted.directory], || self.rename_entry(source, &mounted, flags))?;
+        // A directory that keeps its parent in the command's view need not be writable itself.
+        let is_sibling = source.path.parent() == target.path.parent();
+        let itself = open_directory(&source.directory, source.name()).ok().filter(|_| is_sibling);
+        let directories: Vec<_> = itself.iter().chain([&mounted.directory]).collect();
+        with_access(&directories, || self.rename_entry(source, &mounted, flags))?;
         self.move_into_copy(path)
     }
 

@@ -64,7 +64,6 @@ pub struct Status {
     pub device: u64,
     pub inode: u64,
     pub is_directory: bool,
-    pub links: u32,
     pub size: u64,
 }
 
@@ -220,7 +219,6 @@ impl Status {
             device: libc::makedev(found.stx_dev_major, found.stx_dev_minor),
             inode: found.stx_ino,
             is_directory: u32::from(found.stx_mode) & libc::S_IFMT == libc::S_IFDIR,
-            links: found.stx_nlink,
             size: found.stx_size,
         })
     }
