@@ -122,15 +122,17 @@ fn a_renamed_directory_keeps_its_modes_times_and_links() {
     let w = project();
     w.host(
         "cd build/one; ln file deep/same; ln -s ../file deep/up; mkdir closed; echo in > closed/file
-         touch -h -d @1000000000 * deep/* .; chmod 555 deep .; chmod 300 closed",
+         touch -h -d @1000000000 * deep/* .; chmod 555 deep .",
     )
     .ok();
     let list = "stat -c '%n %a %Y %N' . * deep/*; stat -c %h file; cat closed/file";
-    let expected = w.host(&format!("cd build/one; {list}")).ok();
+    let expected =
+        w.host(&format!("cd build/one; chmod 300 closed; {list}; chmod 755 closed")).ok();
     for (old, new, moved) in [("build/one", "build/new", "build/new"), ("build", "new", "new/one")]
     {
         let rename = format!("{PYTHON} -c 'import os; os.rename(\"{old}\", \"{new}\")'");
-        assert_eq!(w.sh("--repo .", &format!("{rename} && cd {moved} && {list}")).ok(), expected);
+        let line = format!("chmod 300 build/one/closed && {rename} && cd {moved} && {list}");
+        assert_eq!(w.sh("--repo .", &line).ok(), expected);
     }
     w.host("chmod -R u+rwx ..").ok();
 }
@@ -181,17 +183,32 @@ fn masks_and_read_only_paths_stay_as_under_a_write_grant() {
 }
 
 #[test]
-fn a_pinned_program_in_an_overlaid_directory_runs_and_cannot_be_moved() {
+fn read_only_grants_among_overlaid_paths_hold() {
     let w = project();
-    w.script(
-        "build/one/tool",
-        "#!/bin/bash\nmv build/two build/four && echo moved\nmv -T build/one src/one",
-    );
-    let digest = w.host("sha256sum build/one/tool | cut -d' ' -f1").ok();
-    assert_eq!(w.exec("--repo .", &["build/one/tool"]).run().ok(), "moved");
-    let ran = w.exec(&format!("--repo . --sha256 {digest}"), &["build/one/tool"]).run();
-    assert_eq!(ran.out, "moved\n");
-    ran.denied("Device or resource busy");
+    w.copy("/bin/echo", "build/one/tool");
+    let grants = "--read build/one/tool --read build/two --read app/web --read big.bin";
+    let statements = [
+        "open('build/one/tool', 'a')",
+        "os.link('build/one/tool', 'src/tool')",
+        "os.rename('build/one', 'src/one')",
+        "os.rename('build/two/file', 'src/file')",
+        "os.link('build/two/file', 'src/file')",
+        "os.rename('src/main', 'build/two/main')",
+        "open('app/web/modules/new', 'w')",
+        "os.rename('app/web/modules', 'modules')",
+        "os.rename('app', 'build/app')",
+        "os.unlink('big.bin')",
+        "os.rename('build/file', 'big.bin')",
+    ];
+    let found = attempt(&w, &format!("--repo . {grants}"), &statements);
+    assert!(!found.contains("succeeded"), "{found}");
+    assert_eq!(found, attempt(&w, &format!("--write . {grants}"), &statements));
+    for statement in statements {
+        assert_eq!(attempt(&w, "--repo .", &[statement]), format!("{statement} succeeded"));
+    }
+    let digest = &w.cli("pin build/one/tool").run().ok()[..64];
+    let flags = format!("--repo . {grants} --sha256 {digest}");
+    assert_eq!(w.exec(&flags, &["build/one/tool", "ran"]).run().ok(), "ran");
 }
 
 #[test]
