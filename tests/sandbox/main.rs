@@ -43,6 +43,7 @@ mod terminal;
 mod workspace;
 mod workspace_apply;
 mod workspace_history;
+mod workspace_kept;
 mod workspace_overlay;
 mod workspace_patch;
 mod workspace_property;
