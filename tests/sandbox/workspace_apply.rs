@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
 
 use crate::support::{Ran, Run, SECRET, World, finish, is_root, signal};
 use crate::work_tree::{Tree, WORKSPACES, make_removable, run_in_workspace};
@@ -141,7 +143,8 @@ fn what_the_host_has_changed_is_a_conflict_until_forced() {
 
 #[test]
 fn an_edit_during_the_run_that_keeps_size_and_time_is_a_conflict() {
-    for (path, flags) in [("a", "--apply"), ("untracked", "--apply"), ("a", ""), ("untracked", "")] {
+    for (path, flags) in [("a", "--apply"), ("untracked", "--apply"), ("a", ""), ("untracked", "")]
+    {
         let w = project();
         w.write("untracked", "u\n");
         w.host("touch -d yesterday a; git update-index --refresh").ok();
@@ -168,6 +171,18 @@ fn a_change_on_the_host_that_loses_nothing_is_no_conflict() {
     assert_eq!(w.host("cat a b new; ls src").ok(), "run\nrun\nrun\nmine");
     workspace(&w, "undo", &id).ok();
     Tree::of(&w.project).assert_is(&before, "");
+}
+
+#[test]
+fn a_rename_is_refused_where_both_names_are_one_file() {
+    let w = project();
+    let id = pending(&w, "mv a A");
+    // This is how a file system that ignores case looks.
+    w.host("ln a A").ok();
+    workspace(&w, "apply", &id).says(1, &["nothing was applied: a: it is the same file as A"]);
+    w.host("rm A").ok();
+    workspace(&w, "apply", &id).ok();
+    assert!(w.exists("A") && !w.exists("a"));
 }
 
 #[test]
@@ -303,6 +318,8 @@ fn interrupt_an_apply(w: &World, sent: Signal) -> String {
         let mut is_halfway = false;
         if child.try_wait().unwrap().is_none() {
             signal(&child, Signal::SIGSTOP);
+            let stopped = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+            waitid(Id::Pid(Pid::from_raw(child.id() as i32)), stopped).unwrap();
             is_halfway = w.read("many/599") == "old\n";
             if is_halfway {
                 signal(&child, sent);

@@ -12,6 +12,7 @@ use super::journal::ReadOnly;
 use super::place::Place;
 use super::trees::{Failure, Trees};
 use crate::host::tree;
+use crate::text::quoted;
 use crate::workspace::blob;
 use crate::workspace::record::{Change, Class, Entry, Step, Time};
 
@@ -42,6 +43,7 @@ impl Planner<'_> {
         })?;
         let steps = steps.into_iter().map(|step| (step.change.path.clone(), step)).collect();
         let mut plan = Plan { steps, ..Plan::default() };
+        self.check_case(&plan)?;
         self.add_parents(&mut plan)?;
         self.check_removed_directories(&mut plan)?;
         Ok(plan)
@@ -112,6 +114,25 @@ impl Planner<'_> {
             }
             None => self.trees.has(place, stat, &old, self.since),
         }
+    }
+
+    /// Where names ignore case, the new name of a file that was renamed from `a` to `A` seems to
+    /// exist already, and deleting the old name would leave neither.
+    fn check_case(&self, plan: &Plan) -> Result<(), Failure> {
+        let fold = |path: &Path| path.to_string_lossy().to_lowercase();
+        let inode = |path| Some(self.trees.repository.stat(path).ok()??.st_ino);
+        let found = || plan.steps.iter().filter(|(_, step)| step.displaced.is_some());
+        let unexpected = found().filter(|(_, step)| step.change.old.is_none());
+        let unexpected: HashMap<_, _> = unexpected.map(|(path, _)| (fold(path), path)).collect();
+        for (path, _) in
+            found().filter(|(_, step)| !unexpected.is_empty() && step.change.old.is_some())
+        {
+            if let Some(other) = unexpected.get(&fold(path)).filter(|it| inode(it) == inode(path)) {
+                let problem = format!("it is the same file as {} here", quoted(other));
+                return Err(Failure::Io(path.clone(), io::Error::other(problem)));
+            }
+        }
+        Ok(())
     }
 
     /// Adds a step for each directory that a new file needs and the repository lacks.
