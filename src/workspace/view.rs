@@ -66,18 +66,17 @@ impl View {
         masks.map(|node| node.path.clone()).filter(|path| self.contains(path)).collect()
     }
 
-    /// What the Plan protects there, and so what no apply may change.
+    /// What the Plan protects there or git on the host obeys, and so what no apply may change.
     pub(super) fn protected(&self, prepared: &Prepared) -> PathSet {
         let is_open = |node: &&Node| matches!(node.kind, Kind::Host(host) if host.write);
         let nodes =
             prepared.plan.nodes.iter().filter(|node| !is_open(node)).map(|node| &*node.path);
-        let paths = nodes.chain(prepared.guards.paths());
+        let paths = nodes.chain(prepared.guards.obeyed_in_workspace());
         paths.filter(|path| self.contains(path)).map(Into::into).collect()
     }
 
-    /// Git's files need no guard in a copy, as the host obeys none of them.
+    /// A read grant in a git directory only shows what would be hidden. Git can still write its copy.
     pub fn show(&self, prepared: &mut Prepared) -> Result<(), Error> {
-        self.0.iter().for_each(|layers| prepared.guards.forget_beneath(&layers.original));
         let Plan { nodes, held, .. } = &mut prepared.plan;
 
         let is_gits = |path: &Path| {
