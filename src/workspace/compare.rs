@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, readlinkat};
 
 use super::classify::is_in_reftable;
@@ -56,8 +57,13 @@ pub fn differences<'a>(
 
     // An overlaid path has no manifest: what it started from is what the host has.
     let mut lower = HashMap::new();
+    // What we cannot list is not taken for removed, so an apply leaves it.
+    let list = |directory: &Path| match tree::list(directory) {
+        Err(Errno::EACCES) => Err(Errno::ENOENT),
+        listed => listed,
+    };
     for top in covered.iter().filter(|top| !is_placeholder_at(tree, top)) {
-        for (path, mark, modified) in scan::walk(&layers.original, top, tree::list)? {
+        for (path, mark, modified) in scan::walk(&layers.original, top, list)? {
             lower.insert(path, (mark, modified));
         }
     }

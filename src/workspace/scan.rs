@@ -11,6 +11,7 @@ use super::record::{Entry, Time};
 use super::restore::OPAQUE;
 use super::{Error, copy};
 use crate::host::tree::{self, Mark};
+use crate::text::quoted;
 
 /// A file, link or directory of the workspace's own.
 pub struct Found {
@@ -48,8 +49,10 @@ pub fn scan(layers: &Layers) -> Result<Scan, Error> {
     for top in layers.overlaid.iter().map(Path::new) {
         let written = walk(&upper, top, tree::list_own)?;
         if !written.first().is_some_and(|(_, mark, _)| mark.is(libc::S_IFCHR)) {
-            // The mount was still there, and this is its mount point.
-            scan.found.remove(top.as_os_str());
+            // The mount was still there. What was written to it belongs where its mount point is.
+            scan.found.remove(top.as_os_str()).ok_or_else(|| {
+                Error(format!("{} was moved by a path that cannot be followed", quoted(top)))
+            })?;
         }
         for (path, mark, modified) in written {
             if !mark.is(libc::S_IFDIR) || is_opaque(&upper.join(&path)) {

@@ -86,8 +86,10 @@ impl Changes {
             if !self.ignored_files.is_empty() {
                 notes.push(format!("changed, and ignored by git: {}", named(&self.ignored_files)));
             }
-            if !has_patch || !notes.is_empty() {
+            if !notes.is_empty() || !has_patch && !self.changed_files.is_empty() {
                 notes.push(format!("`safe-cli workspace apply {id}` brings the changes over"));
+            } else if !has_patch && self.refs.is_empty() && self.withheld.is_empty() {
+                notes.push(format!("`safe-cli workspace diff {id}` says what changed"));
             }
         }
         if !self.refs.is_empty() {

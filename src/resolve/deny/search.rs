@@ -13,13 +13,16 @@ use crate::plan::Kind;
 use crate::policy::{DenyPattern, Origin, Policy, Rule};
 use crate::resolve::{Error, Tree, grants};
 
+/// A path, and the rule that matches it.
+type Found<'a> = (&'a Origin, PathBuf);
+
 /// The policy's patterns, and the paths that they match, each with its rule. With no pattern it reads
 /// nothing.
 pub(super) fn matches<'a>(
     caller: &Caller,
     policy: &'a Policy,
     tree: &Tree,
-) -> Result<(Matcher, Vec<(&'a Origin, PathBuf)>), Error> {
+) -> Result<(Matcher, Vec<Found<'a>>), Error> {
     let patterns = &policy.deny_patterns;
     let Some(first) = patterns.first() else { return Ok(Default::default()) };
     let users = users_grants(caller, policy)?;
