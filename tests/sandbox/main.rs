@@ -45,5 +45,6 @@ mod workspace_apply;
 mod workspace_git;
 mod workspace_history;
 mod workspace_kept;
+mod workspace_overlay;
 mod workspace_patch;
 mod workspace_property;
