@@ -84,6 +84,8 @@ class Diff:
     """The patch is that of the last apply, so the repository has it already."""
     changes: tuple[Change, ...]
     """Every path, whether the patch shows it or not."""
+    autorun: tuple[str, ...]
+    """The pending paths that tools run on their own. `apply` leaves them; `git apply` does not."""
     refs: tuple[Ref, ...]
 
 

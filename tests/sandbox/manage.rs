@@ -134,6 +134,7 @@ fn a_terminal_gets_a_commands_text_with_its_controls_escaped() {
 fn apply_and_undo_say_what_they_did_and_what_brings_the_rest() {
     let w = repository();
     let id = keep(&w, "", "echo two >a; touch .envrc out");
+    manage(&w, &format!("diff {id}")).says(0, &["on their own: .envrc\n"]);
     let said = manage(&w, &format!("apply --skip-ignored {id}")).ok();
     let [undo, autorun] =
         ["undo", "apply --autorun"].map(|words| format!("`safe-cli workspace {words} {id}`"));
@@ -151,7 +152,9 @@ fn apply_and_undo_say_what_they_did_and_what_brings_the_rest() {
 #[test]
 fn remove_spares_the_only_copy_of_an_edit_and_names_the_refs_that_it_deletes() {
     let w = repository();
-    let committed = keep(&w, "", COMMIT);
+    let committed = keep(&w, "", &format!("{COMMIT}; git tag moved"));
+    let moved = format!("refs/safe-cli/{committed}/tags/moved");
+    w.host(&format!("git update-ref {moved} main")).ok();
     let branch = format!("refs/safe-cli/{committed}/heads/fix");
     let object = w.host(&format!("git rev-parse {branch}")).ok();
     w.write("b", "mine\n");
@@ -159,8 +162,9 @@ fn remove_spares_the_only_copy_of_an_edit_and_names_the_refs_that_it_deletes() {
 
     let ran = manage(&w, &format!("remove {overwrote} absent {committed}"));
     assert_has(&ran.out, &[&format!("Deleted {branch} (was {object})")]);
+    assert!(!ran.out.contains(&moved), "{ran:?}");
     ran.says(1, &["only copy of your version of b;", "--force", "no workspace \"absent\""]);
-    assert_eq!(w.host("git for-each-ref refs/safe-cli").ok(), "");
+    assert_eq!(w.host("git for-each-ref --format='%(refname)' refs/safe-cli").ok(), moved);
     assert_eq!(states(&w), ["applied"]);
     manage(&w, &format!("remove --force {overwrote}")).ok();
     assert_eq!(w.host("ls ~/.cache/safe-cli/workspaces").ok(), "");

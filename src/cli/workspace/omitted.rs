@@ -31,6 +31,10 @@ pub fn sentences(diff: &Diff) -> Vec<String> {
             sentences.push(format!("{verb} {what}: {}", first_of(names.into_iter())));
         }
     }
+    if !diff.autorun.is_empty() {
+        let names = some_of(&diff.autorun);
+        sentences.push(format!("only apply --autorun brings what tools run on their own: {names}"));
+    }
     let protected = diff.changes.iter().filter(|change| change.class == Class::Protected);
     let protected: Vec<_> = protected.map(|change| &change.path).collect();
     if !protected.is_empty() {

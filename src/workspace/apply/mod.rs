@@ -96,6 +96,16 @@ pub fn apply(kept: &mut Kept, options: &Options) -> Result<Outcome, Error> {
     }
 }
 
+/// The pending paths that an apply leaves, unless it has `Options::autorun`.
+pub fn find_autorun(kept: &Kept) -> Result<Vec<PathBuf>, Error> {
+    let (record, trees) = (&kept.record, Trees::open(kept)?);
+    let changes =
+        record.pending.iter().filter(|it| matches!(it.class, Class::Source | Class::Ignored));
+    let changes: Vec<_> = changes.cloned().collect();
+    let found = autorun::find(record, &trees.repository, &Sources::of(record), &changes);
+    found.map(without_parents).map_err(|failure| Error(failure.to_string()))
+}
+
 fn plan_apply(
     record: &Record,
     trees: &Trees,

@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 
 use super::{Change, Class, Code, Diff, Failure, Manager};
-use super::{check_collected, check_repository, is_unrecorded, name, refs_of, unrecorded};
+use super::{check_collected, check_repository, describe_refs, is_unrecorded, name, unrecorded};
 use crate::workspace::record::{self, Step};
 use crate::workspace::store::{Kept, PATCH};
-use crate::workspace::{Error, at, find_git, patch, refresh_patch};
+use crate::workspace::{Error, apply, at, find_git, patch, refresh_patch};
 
 /// The patch of the last apply has this name until it is open.
 const APPLIED_PATCH: &str = "applied.patch";
@@ -30,11 +30,14 @@ impl Manager<'_> {
         let last = record.applied.last().filter(|_| !has_source);
         let applied: Vec<_> = last.iter().flat_map(|last| &last.steps).map(as_applied).collect();
         let changes = record.pending.iter().map(|change| describe(change, false));
+        // The patch must be readable even if the repository is not.
+        let autorun = apply::find_autorun(&kept).unwrap_or_default();
         let diff = Diff {
             patch: Vec::new(),
             is_applied: last.is_some(),
             changes: changes.chain(applied.iter().map(|change| describe(change, true))).collect(),
-            refs: refs_of(record),
+            autorun: autorun.iter().map(|path| name(path)).collect(),
+            refs: describe_refs(&record.refs),
         };
         let patch = match (wants_patch, has_source) {
             (false, _) => Ok(None),

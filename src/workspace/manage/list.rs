@@ -8,7 +8,7 @@ use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
 
 use super::{Failure, Manager, State, Summary, UNRECORDED};
-use super::{count_pending, is_unrecorded, name, names, refs_of};
+use super::{count_pending, describe_refs, is_unrecorded, name, names};
 use crate::host::tree;
 use crate::workspace::store::{RUN, USED};
 
@@ -53,7 +53,7 @@ impl Manager<'_> {
             bytes: bytes_on_disk(&directory),
             pending,
             applied,
-            refs: record.as_ref().map(refs_of).unwrap_or_default(),
+            refs: describe_refs(record.iter().flat_map(|record| &record.refs)),
             program: record.as_ref().map(|record| record.program.clone()),
             repository: record.as_ref().map(|record| name(&record.repository)),
             directory: name(&directory),

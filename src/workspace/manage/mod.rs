@@ -112,7 +112,7 @@ impl<'a> Manager<'a> {
             )));
         }
         match self.delete_refs(&kept) {
-            Ok(()) => removed.refs = refs_of(&kept.record),
+            Ok(deleted) => removed.refs = deleted,
             Err(failure) if force || failure.code == Code::RepositoryMissing => {
                 removed.warning =
                     Some(format!("the refs under refs/safe-cli/{id}/ remain: {failure}"));
@@ -127,13 +127,13 @@ impl<'a> Manager<'a> {
         check_gone(&directory).map(|()| removed)
     }
 
-    fn delete_refs(&self, kept: &Kept) -> Result<(), Failure> {
+    fn delete_refs(&self, kept: &Kept) -> Result<Vec<Ref>, Failure> {
         if kept.record.refs.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         check_repository(kept)?;
         let git = find_git(self.caller, &kept.record.repository)?;
-        Ok(refs::delete(self.caller, &git, kept)?)
+        Ok(describe_refs(refs::delete(self.caller, &git, kept)?))
     }
 
     /// For a workspace whose record cannot be read.
@@ -229,7 +229,7 @@ fn outcome(record: &Record, done: &apply::Outcome) -> Outcome {
         ignored_conflicts: names(&done.ignored_conflicts),
         protected: protected.map(|change| name(&change.path)).collect(),
         pending: count_pending(record),
-        refs: refs_of(record),
+        refs: describe_refs(&record.refs),
     }
 }
 
@@ -240,13 +240,13 @@ fn count_pending(record: &Record) -> u64 {
     names::count(changes.map(|change| &*change.path))
 }
 
-fn refs_of(record: &Record) -> Vec<Ref> {
+fn describe_refs<'a>(refs: impl IntoIterator<Item = &'a record::Ref>) -> Vec<Ref> {
     let convert = |made: &record::Ref| Ref {
         work_tree: name(&made.work_tree),
         name: made.name.clone(),
         object: made.object.clone(),
     };
-    record.refs.iter().map(convert).collect()
+    refs.into_iter().map(convert).collect()
 }
 
 fn name(path: &Path) -> String {

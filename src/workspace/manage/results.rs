@@ -124,6 +124,9 @@ pub struct Diff {
     pub is_applied: bool,
     /// Every path, whether the patch shows it or not.
     pub changes: Vec<Change>,
+    /// The pending paths that tools run on their own. An apply leaves them, and `git apply` does
+    /// not. It is empty if the repository cannot be read.
+    pub autorun: Vec<String>,
     /// The refs that have the workspace's commits.
     pub refs: Vec<Ref>,
 }

@@ -141,7 +141,9 @@ fn try_import(
 }
 
 /// Removes the refs that the record names, but for those that the user has moved since.
-pub fn delete(caller: &Caller, git: &Git, kept: &Kept) -> Result<(), Error> {
+/// Returns those that it removed.
+pub fn delete<'a>(caller: &Caller, git: &Git, kept: &'a Kept) -> Result<Vec<&'a Ref>, Error> {
+    let mut deleted = Vec::new();
     let work_trees: BTreeSet<_> = kept.record.refs.iter().map(|one| &one.work_tree).collect();
     for work_tree in work_trees {
         let top = kept.record.repository.join(work_tree);
@@ -153,10 +155,12 @@ pub fn delete(caller: &Caller, git: &Git, kept: &Kept) -> Result<(), Error> {
         let refs = kept.record.refs.iter().filter(|one| one.work_tree == *work_tree);
         let unmoved =
             refs.filter(|one| host.refs.values.get(one.name.as_bytes()) == Some(&one.object));
-        let edits = unmoved.map(|one| Edit::Delete { name: one.name.clone(), id: &one.object });
+        let edits =
+            unmoved.clone().map(|one| Edit::Delete { name: one.name.clone(), id: &one.object });
         host.update_refs(&edits.collect::<Vec<_>>(), b"")?;
+        deleted.extend(unmoved);
     }
-    Ok(())
+    Ok(deleted)
 }
 
 impl Repository {
