@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex};
+use std::time::{Duration, Instant};
 
 use nix::dir::{Dir, Type};
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
@@ -82,11 +83,22 @@ pub fn each_directory<T: Send>(
     root: &Path,
     visit: impl Fn(&Path, &mut Vec<T>) -> Result<Vec<PathBuf>, Failure> + Sync,
 ) -> Result<Vec<T>, Failure> {
+    visit_on_threads(1, root, visit)
+}
+
+fn visit_on_threads<T: Send>(
+    per_core: usize,
+    root: &Path,
+    visit: impl Fn(&Path, &mut Vec<T>) -> Result<Vec<PathBuf>, Failure> + Sync,
+) -> Result<Vec<T>, Failure> {
     let queue = Mutex::new(Queue { waiting: vec![PathBuf::new()], ..Queue::default() });
     let (change, lock) = (Condvar::new(), || queue.lock().expect("a panic aborts"));
-    let work = || {
+    let work = |until: Option<Instant>| {
         let mut found = Vec::new();
         loop {
+            if until.is_some_and(|until| Instant::now() > until) {
+                return found;
+            }
             let is_idle = |queue: &mut Queue| queue.waiting.is_empty() && queue.busy > 0;
             let mut state = change.wait_while(lock(), is_idle).expect("a panic aborts");
             let Some(directory) = state.waiting.pop().filter(|_| state.failure.is_none()) else {
@@ -104,7 +116,11 @@ pub fn each_directory<T: Send>(
             change.notify_all();
         }
     };
-    let found = on_every_core(work);
+    // A small tree is done before a thread could start.
+    let mut found = work(Some(Instant::now() + Duration::from_micros(300)));
+    if !lock().waiting.is_empty() {
+        found.extend(on_every_core(per_core, || work(None)));
+    }
     lock().failure.take().map_or(Ok(found), Err)
 }
 
@@ -128,7 +144,7 @@ pub fn map_in_parallel<I: Sync, T: Send, E: Send>(
         }
         done
     };
-    let mut done = if items.len() <= BATCH { work() } else { on_every_core(work) };
+    let mut done = if items.len() <= BATCH { work() } else { on_every_core(1, work) };
     done.sort_unstable_by_key(|(number, _)| *number);
     let mut all = Vec::with_capacity(items.len());
     for (_, results) in done {
@@ -137,8 +153,9 @@ pub fn map_in_parallel<I: Sync, T: Send, E: Send>(
     Ok(all)
 }
 
-fn on_every_core<T: Send>(work: impl Fn() -> Vec<T> + Sync) -> Vec<T> {
-    let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+fn on_every_core<T: Send>(per_core: usize, work: impl Fn() -> Vec<T> + Sync) -> Vec<T> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let count = (cores * per_core).min(MAX_THREADS);
     std::thread::scope(|scope| {
         // At a limit on processes, the threads that did start do all the work.
         let start = |_| std::thread::Builder::new().spawn_scoped(scope, &work).ok();
@@ -167,13 +184,18 @@ pub fn reclaim(path: &Path) {
 }
 
 pub fn remove(root: &Path) {
-    let _ = each_directory::<()>(root, |directory, _| {
-        let Ok((handle, entries)) = list_own(&root.join(directory)) else { return Ok(Vec::new()) };
+    // Freeing a block can wait for the disk, so there are more threads than cores.
+    let _ = visit_on_threads::<()>(3, root, |directory, _| {
+        let path = root.join(directory);
+        let Ok((handle, entries)) = list_own(&path) else { return Ok(Vec::new()) };
         let (below, files): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|(_, kind)| *kind == libc::S_IFDIR);
-        files
-            .iter()
-            .for_each(|(name, _)| _ = unlinkat(&handle, &**name, UnlinkatFlags::NoRemoveDir));
+        for (name, _) in files {
+            let _ = unlinkat(&handle, &*name, UnlinkatFlags::NoRemoveDir);
+        }
+        if below.is_empty() {
+            let _ = std::fs::remove_dir(path);
+        }
         Ok(below.into_iter().map(|(name, _)| directory.join(name)).collect())
     });
     let _ = std::fs::remove_dir_all(root);

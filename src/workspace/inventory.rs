@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -33,7 +34,9 @@ struct Walk<'a> {
     original: &'a Path,
     masked: &'a PathSet,
     /// Nothing at or above one of these absolute paths is overlaid.
-    must_copy: BTreeSet<PathBuf>,
+    must_copy: &'a BTreeSet<PathBuf>,
+    /// The top and the tracked names of the repository that the walk is in.
+    tracked: (PathBuf, Vec<PathBuf>),
     inventory: Inventory,
 }
 
@@ -45,8 +48,8 @@ pub fn take(
     masked: &PathSet,
     must_copy: &BTreeSet<PathBuf>,
 ) -> Inventory {
-    let (must_copy, inventory) = (must_copy.clone(), Inventory::default());
-    let mut walk = Walk { caller, original, masked, must_copy, inventory };
+    let (tracked, inventory) = Default::default();
+    let mut walk = Walk { caller, original, masked, must_copy, tracked, inventory };
     match is_git_directory {
         true => walk.git_directory(original),
         false => walk.work_tree(original, false),
@@ -59,11 +62,12 @@ impl Walk<'_> {
     fn work_tree(&mut self, top: &Path, is_ignored: bool) {
         let git = GitDirectories::at(self.caller, top);
         let mut rules = vec![parse_rules(top, &resolve::excludes(self.caller, top, git.as_ref()))];
-        if let Some(git) = git {
-            self.must_copy.extend(git.tracked().map(|(name, _)| top.join(name)));
-            self.inventory.repositories.push((self.relative(top), git));
-        }
+        let names = git.iter().flat_map(GitDirectories::tracked).map(|(name, _)| name).collect();
+        let outer = std::mem::replace(&mut self.tracked, (top.into(), names));
+        let relative = self.relative(top);
+        self.inventory.repositories.extend(git.map(|git| (relative, git)));
         self.directory(top, self.list(top), &mut rules, is_ignored);
+        self.tracked = outer;
     }
 
     fn directory(
@@ -122,11 +126,22 @@ impl Walk<'_> {
         let mut from_here = self.must_copy.range(path.to_owned()..);
         let overlay = !from_here.next().is_some_and(|next| next.starts_with(path))
             && !self.masked.covers(path)
-            && is_large_and_ours(path);
+            && is_large_and_ours(path)
+            && !self.has_tracked(path);
         if overlay {
             self.inventory.overlaid.insert(self.relative(path).into());
         }
         overlay
+    }
+
+    fn has_tracked(&self, path: &Path) -> bool {
+        let (top, names) = &self.tracked;
+        let Ok(path) = path.strip_prefix(top) else { return false };
+        // The index is sorted by bytes.
+        let start = path.as_os_str();
+        let from_here = &names[names.partition_point(|name| name.as_os_str() < start)..];
+        let has_start = |name: &&PathBuf| name.as_os_str().as_bytes().starts_with(start.as_bytes());
+        from_here.iter().take_while(has_start).any(|name| name.starts_with(path))
     }
 
     /// The copy reports what cannot be listed.
