@@ -25,8 +25,9 @@ pub fn classify(
     let root = &manifest.trees[0].layers.original;
     let paths = changes.iter().map(|change| &*change.path);
     let in_work_tree = paths.filter(|path| path.is_relative() && !path.iter().any(is_git));
-    let obeyed =
-        Obeyed::around(caller, root, in_work_tree).map_err(|error| Error(error.to_string()))?;
+    let known = manifest.repositories.iter().map(|repository| &*repository.work_tree);
+    let obeyed = Obeyed::around(caller, root, known, in_work_tree)
+        .map_err(|error| Error(error.to_string()))?;
     let mut unsure = Vec::new();
     for change in changes {
         match known_class(manifest, &obeyed, change) {

@@ -343,3 +343,15 @@ fn secrets_stay_hidden_in_directories_that_are_large_enough_to_overlay() {
     // Whether the closed directory is there depends on the user, and on whether it was overlaid.
     assert!(["2\n", "3\n"].contains(&&*shown.out), "{shown:?}");
 }
+
+#[test]
+fn what_a_nested_repository_obeys_outside_its_work_tree_is_not_applied() {
+    let w = world();
+    let nest = "git init -q sub; cd sub; git config include.path ../../included
+        mkdir -p .git/hooks; ln -s ../../../script .git/hooks/pre-commit";
+    build(&w, "", "true");
+    w.host(nest).ok();
+    let ran = w.sh("--repo . --apply", "touch included script other");
+    ran.says(0, &["not brought over: included, script"]);
+    assert_eq!(["included", "script", "other"].map(|name| w.exists(name)), [false, false, true]);
+}

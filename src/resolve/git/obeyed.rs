@@ -10,11 +10,12 @@ use crate::host::Caller;
 pub struct Obeyed(BTreeSet<PathBuf>);
 
 impl Obeyed {
-    /// Looks at each repository, bare or not, between `root` and one of the `changed` paths from
-    /// it. So the cost grows with the changes, and not with the tree.
+    /// Looks at the `known` work trees, whose settings can name any path, and at each repository,
+    /// bare or not, between `root` and one of the `changed` paths. All paths are from `root`.
     pub fn around<'a>(
         caller: &Caller,
         root: &Path,
+        known: impl IntoIterator<Item = &'a Path>,
         changed: impl IntoIterator<Item = &'a Path>,
     ) -> Result<Self, Error> {
         let mut directories = HashSet::new();
@@ -24,6 +25,9 @@ impl Obeyed {
                     break;
                 }
             }
+        }
+        if !directories.is_empty() {
+            directories.extend(known);
         }
         let directories = directories.into_iter().map(|path| root.iter().chain(path).collect());
         let may_be_repository = |path: &PathBuf| {
