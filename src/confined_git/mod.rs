@@ -103,6 +103,7 @@ struct Job {
     allow_processes: bool,
     allow_host: Option<String>,
     timeout: Option<Duration>,
+    cpu_seconds: u64,
 }
 
 /// One run of git. All paths must be absolute.
@@ -186,6 +187,13 @@ impl Command {
     /// Git is killed after this long, and the run fails.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.0.timeout = Some(timeout);
+        self
+    }
+
+    /// For a git that matches `count` paths against ignore rules or attributes. A pattern with many
+    /// `**` takes exponential time, so git gets 5 seconds of CPU time and 2 milliseconds for each path.
+    pub fn limit_matching(&mut self, count: usize) -> &mut Self {
+        self.0.cpu_seconds = 5 + count as u64 / 500;
         self
     }
 

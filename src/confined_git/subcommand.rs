@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write, stdin};
+use std::num::NonZeroU64;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -76,6 +77,13 @@ fn confine(isolation: Isolation) -> Result<u8, Box<dyn std::error::Error>> {
     let outcome = sandbox.run(&prepared.plan, None, &mut serve);
     gateway.map(|gateway| gateway.finish(Duration::ZERO));
     Ok(match outcome.map_err(|error| doctor::advise(&error))?.ending {
+        Ending::Finished(status) if status.signal() == Some(libc::SIGXCPU) => {
+            writeln!(
+                io::stderr(),
+                "a pattern in .gitignore or .gitattributes took too long to match"
+            )?;
+            u8::MAX
+        }
         Ending::Finished(status) => {
             status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
         }
@@ -103,6 +111,7 @@ fn policy(caller: &Caller, job: &Job) -> Result<Policy, crate::policy::Error> {
     let mut policy = composer.finish();
     policy.git.settings = false;
     policy.limits.timeout_s = job.timeout.map(|timeout| Seconds(timeout.as_secs_f64()));
+    policy.limits.cpu_time_s = NonZeroU64::new(job.cpu_seconds);
 
     let grant = |path: &OsString| {
         ORIGIN.rule(Place { path: path.into(), optional: false, relative: false })

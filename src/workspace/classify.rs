@@ -161,6 +161,7 @@ fn ask_git(
         resolve::excludes(caller, &original, GitDirectories::at(caller, &original).as_ref());
     let mut check = git.command(["check-ignore", "--no-index", "-z", "--stdin"]);
     check.empty_repository(false, &excludes).read(rules).current_dir(rules);
+    check.limit_matching(changes.len());
     let input: Vec<_> = changes.iter().flat_map(|change| query(change)).collect();
     let output = check.env("GIT_WORK_TREE", rules).run_accepting(&[0, 1], &input)?;
     let ignored: HashSet<_> = output.split_inclusive(|&byte| byte == 0).collect();

@@ -189,3 +189,22 @@ fn a_filter_runs_where_git_has_landlock_alone() {
     command.run().ok();
     assert!(w.read("../out.patch").ends_with("+arj\n"));
 }
+
+#[test]
+fn a_pattern_that_takes_exponential_time_does_not_hang_the_run() {
+    for (file, end) in [(".gitignore", "b"), (".gitattributes", "b text")] {
+        let w = World::new();
+        w.write("a", "one\n");
+        w.commit();
+        let (deep, pattern) = ("d/".repeat(60), "**/".repeat(25));
+        let line = format!(
+            "mkdir -p {deep}; printf 'work\\r\\n' > {deep}f; echo '{pattern}{end}' > {file}"
+        );
+        // A git that matches such a pattern quickly succeeds.
+        let ran = w.sh("--repo .", &line);
+        if ran.code != 0 {
+            ran.says(125, &["took too long to match"]);
+        }
+        assert_eq!(w.host("grep -rlx 'work.' ~/.cache | head -1 | wc -l").ok(), "1");
+    }
+}

@@ -109,6 +109,7 @@ impl Attributes {
         command.empty_repository(false, b"").repository_file("info/attributes", &self.info);
         command.setting("core.attributesFile", global.as_os_str().as_bytes());
         command.read(directory).current_dir(&top).env("GIT_WORK_TREE", &top);
+        command.limit_matching(paths.len());
         let names = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat());
         let output = command.run(&names.collect::<Vec<_>>())?;
 

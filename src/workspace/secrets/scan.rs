@@ -189,7 +189,11 @@ impl Scan<'_> {
         };
         let mut check = self.git.command(["check-ignore", "--no-index", "-z", "--stdin"]);
         check.empty_repository(false, &resolve::excludes(self.caller, root, git.as_ref()));
-        check.read(root).current_dir(root).env("GIT_WORK_TREE", root);
+        check
+            .read(root)
+            .current_dir(root)
+            .env("GIT_WORK_TREE", root)
+            .limit_matching(untracked.len());
         let input: Vec<_> = untracked.iter().flat_map(query).collect();
         let output = check.run_accepting(&[0, 1], &input)?;
         let matched: HashSet<_> = output.split_inclusive(|&byte| byte == 0).collect();
