@@ -1,6 +1,7 @@
 //! Git LFS keeps a file's contents in a store of its own, by their SHA-256, and gives git a pointer.
 
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -14,6 +15,8 @@ use crate::resolve::GitSettings;
 
 const VERSION_LINE: &str = "version https://git-lfs.github.com/spec/v1\n";
 const MAX_POINTER_BYTES: usize = 1024;
+/// An object may be this large, and 100 times the disk that it takes, which allows for compression.
+const MAX_SPARSE_BYTES: u64 = 1 << 30;
 
 pub struct Pointer {
     oid: String,
@@ -95,6 +98,11 @@ impl Store {
                 && let Some(number) = new.file
             {
                 let contents = host::open_regular(&kept.file(number)).map_err(at(&path))?;
+                // Holes cost the command nothing, and would fill the user's disk.
+                let on_disk = contents.metadata().map_err(at(&path))?.blocks() * 512;
+                if new.size > MAX_SPARSE_BYTES + 100 * on_disk {
+                    return Err(at(&path)(io::Error::other("the LFS object is mostly holes")));
+                }
                 let pointer = Pointer { oid: oid.into(), size: new.size };
                 self.add(&pointer, contents).map_err(at(&path))?;
             }

@@ -327,3 +327,20 @@ fn commits_come_back_where_git_has_landlock_alone() {
     command.run().ok();
     assert_eq!(imported(&w, "."), "heads/fix Fix");
 }
+
+#[test]
+fn what_would_fill_the_memory_or_the_repository_stays_in_the_workspace() {
+    let tags = r#"seq 10001 | sed "s|^|$(git rev-parse HEAD) refs/tags/|" > .git/packed-refs"#;
+    let object = format!(".git/lfs/objects/00/00/{}", "0".repeat(64));
+    let holes = format!("mkdir -p $(dirname {object}); truncate -s 2G {object}; git branch fix");
+    for (line, reason) in [
+        ("yes | head -c 9000000 > .git/logs/refs/stash", "hold refs are too large"),
+        (tags, "over 10000 refs"),
+        (&holes, "mostly holes"),
+    ] {
+        let w = project();
+        run(&w, "--repo .", line).says(125, &["stay in the workspace", reason]);
+        assert_eq!(imported(&w, "."), "");
+        assert!(!w.exists(".git/lfs"));
+    }
+}

@@ -13,6 +13,9 @@ const RESERVED: [&str; 6] = ["HEAD", "stash", EARLIER, "worktrees", "main-worktr
 /// Has a ref, named by its id, for each commit that came back and that no other ref leads to any more.
 pub const EARLIER: &str = "earlier";
 
+/// Each takes two files in the user's repository.
+const MAX_REFS: usize = 10_000;
+
 pub struct Wanted {
     pub id: String,
     /// A stash's message.
@@ -47,6 +50,9 @@ pub fn changed(
         wanted.insert(name, Wanted { id: id.clone(), message: Some(message.clone()) });
     }
     wanted.retain(|name, wanted| recorded.get(name) != Some(&wanted.id));
+    if wanted.len() > MAX_REFS {
+        return Err(Error(format!("the command made or moved over {MAX_REFS} refs")));
+    }
     Ok(wanted)
 }
 

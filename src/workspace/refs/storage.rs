@@ -12,14 +12,17 @@ use crate::host;
 
 /// For all the files together.
 const MAX_BYTES: u64 = 256 << 20;
+/// What a command's files may take beyond twice the snapshot's. Parsing multiplies it by up to 25.
+const MAX_ADDED_BYTES: u64 = 8 << 20;
 pub const STASH: &[u8] = b"refs/stash";
 const STASH_LOG: &str = "logs/refs/stash";
 
 /// The files that hold refs, by their paths in the git directory.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Storage {
     files: BTreeMap<PathBuf, Vec<u8>>,
-    bytes: u64,
+    /// How many more bytes may be inserted.
+    room: u64,
 }
 
 #[derive(Default)]
@@ -54,7 +57,7 @@ impl Storage {
         for worktree in linked.chain([PathBuf::new()]) {
             pending.extend(["HEAD", "refs", "reftable"].map(|name| worktree.join(name)));
         }
-        let mut storage = Self::default();
+        let mut storage = Self { files: BTreeMap::new(), room: MAX_BYTES };
         while let Some(name) = pending.pop() {
             match storage.visit(&git_directory.join(&name), name, &mut pending) {
                 Err(error) if is_out_of_reach(&error) => {}
@@ -77,11 +80,12 @@ impl Storage {
     }
 
     pub fn insert(&mut self, name: PathBuf, file: &Path) -> io::Result<()> {
-        let contents = host::read_at_most(host::open_regular(file)?, MAX_BYTES)?;
-        self.bytes += contents.len() as u64;
-        if self.bytes > MAX_BYTES {
-            return Err(io::Error::other("the refs take over 256 MiB"));
+        let file = host::open_regular(file)?;
+        if file.metadata()?.len() > self.room {
+            return Err(io::Error::other("the files that hold refs are too large"));
         }
+        let contents = host::read_at_most(file, self.room)?;
+        self.room -= contents.len() as u64;
         self.files.insert(name, contents);
         Ok(())
     }
@@ -106,7 +110,7 @@ impl Storage {
         let files: Vec<(std::ffi::OsString, Vec<u8>)> =
             postcard::from_bytes(&saved).map_err(io::Error::other)?;
         let files = files.into_iter().map(|(name, text)| (name.into(), text)).collect();
-        Ok(Self { files, bytes: 0 })
+        Ok(Self { files, room: 2 * saved.len() as u64 + MAX_ADDED_BYTES })
     }
 
     pub fn is_reftable(&self) -> bool {
