@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::{Error, Tree};
 use crate::host::{self, Caller, Link, Resolved};
+use crate::plan::{Kind, Mask};
 use crate::policy::{Origin, PathRule, Policy};
 
 pub(super) fn add(
@@ -86,6 +87,18 @@ pub(super) fn protect_own_files(
         if let Some(about) = &directory.about {
             tree.hold(&directory.path, about);
         }
+    }
+}
+
+/// Workspaces can hold copies of denied files, so a grant above them does not show them.
+pub(super) fn mask_workspaces(caller: &Caller, tree: &mut Tree) {
+    if let Some(found) = caller.existing(&caller.cache_directory().join("workspaces"))
+        && found.is_dir()
+        && tree.host(&found.path).is_some()
+        && tree.exactly(&found.path).is_none()
+        && !tree.has_grant_beneath(&found.path)
+    {
+        tree.insert(found.path, Kind::Mask(Mask::of(true)));
     }
 }
 

@@ -161,6 +161,9 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
 
     // Nothing is granted from here on.
     denies.apply(caller, &mut tree);
+    if request.isolation == Isolation::Full {
+        grants::mask_workspaces(caller, &mut tree);
+    }
     guards.note_readable(&tree);
     if !request.lenient {
         git::check_history(caller, &denies.all().collect::<Vec<_>>(), &tree)?;

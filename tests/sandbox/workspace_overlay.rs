@@ -216,11 +216,27 @@ fn a_grant_above_the_cache_does_not_show_the_whole_overlay() {
     let w = project();
     w.write("src/key", SECRET);
     let search = format!("{OVERLAID} | head -1; grep -rlsF '{}' $0; true", SECRET.trim_end());
-    let (cache, flags) = (w.name("~/.cache"), format!("--repo . --read {}", w.name("~/.cache")));
-    w.host("mkdir -p ~/.cache").ok();
+    let cache = w.name("~/.cache/safe-cli/workspaces");
+    let flags = format!("--repo . --read {cache}");
+    w.host(&format!("mkdir -p {cache}")).ok();
     let run = |flags: &str| w.exec(flags, &["bash", "-c", &search, &cache]).run().ok();
     assert_eq!(run(&format!("{flags} --deny src/key")), "app/data.bin");
     assert!(run(&flags).ends_with("src/key"));
+}
+
+#[test]
+fn a_grant_above_the_cache_does_not_show_a_kept_copy_of_a_denied_file() {
+    let w = project();
+    w.write("key", SECRET);
+    w.sh("--repo . --apply", "echo more >> key").ok();
+    let cache = w.name("~/.cache");
+    let search = format!("grep -rhF '{}' {cache} | sort -u | grep .", SECRET.trim_end());
+    for grant in ["--repo .", "--read ."] {
+        let flags = format!("{grant} --deny key --read {cache}");
+        w.sh(&flags, &search).denied("workspaces: Permission denied");
+        let by_name = format!("{flags} --read {cache}/safe-cli/workspaces");
+        assert!(w.sh(&by_name, &search).ok().contains(SECRET.trim_end()));
+    }
 }
 
 #[test]
