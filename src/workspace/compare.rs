@@ -36,7 +36,7 @@ pub fn differences<'a>(
     run: &Path,
 ) -> Result<Vec<Difference<'a>>, Error> {
     let CopiedTree { layers, files } = tree;
-    let Scan { found, covered } = scan::scan(layers)?;
+    let Scan { found, covered } = scan::scan(tree)?;
     // A placeholder moves with its directory.
     let placeholders = files.values().filter(|was| was.original.is_none());
     let placeholders: HashSet<_> =

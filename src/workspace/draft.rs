@@ -153,7 +153,14 @@ impl<'a> Draft<'a> {
         let directories = stats
             .iter()
             .filter_map(|(path, stats)| Some((Path::new(path), Entry::from(&stats.original?))));
-        let directories = directories.filter(|(_, entry)| entry.mode & 0o700 != 0o700);
+        // The way to each placeholder and restored file was made in the upper layer.
+        let placed = stats.keys().map(Path::new).chain(restored.iter().map(|(path, _)| *path));
+        let placed = placed.filter(|path| layers.is_overlaid(path));
+        let ways: HashSet<_> = placed.flat_map(|path| path.ancestors().skip(1)).collect();
+        let ways = ways.into_iter().filter(|path| layers.is_overlaid(path)).filter_map(|path| {
+            Some((path, Entry::from(&copy::stat_path(&layers.original.join(path)).ok()?)))
+        });
+        let directories = directories.chain(ways).filter(|(_, entry)| entry.mode & 0o700 != 0o700);
         let versions =
             directories.chain(restored.iter().filter_map(|(path, entry)| Some((*path, (*entry)?))));
         let modes: BTreeMap<_, _> = versions
@@ -193,6 +200,7 @@ impl<'a> Draft<'a> {
             let stat = copy::set_mode(directory, mode).map_err(|error| at(&place)(error.into()))?;
             if let Some(file) =
                 files.get_mut(path.as_os_str()).filter(|_| !restored.contains(&*path))
+                && !layers.is_overlaid(&path)
             {
                 file.copy = stat.into();
             }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 
 use super::layers::Layers;
+use super::manifest::CopiedTree;
 use super::record::{Entry, Time};
 use super::restore::OPAQUE;
 use super::{Error, copy};
@@ -40,7 +41,7 @@ pub fn entry(mark: Mark, modified: Time) -> Entry {
     Entry { mode: mark.mode, size, modified, file: None }
 }
 
-pub fn scan(layers: &Layers) -> Result<Scan, Error> {
+pub fn scan(CopiedTree { layers, files }: &CopiedTree) -> Result<Scan, Error> {
     let mut scan = Scan::default();
     for (path, mark, modified) in walk(&layers.copy(), Path::new(""), tree::list_own)? {
         scan.add(path, Found { mark, modified, is_in_upper: false });
@@ -50,7 +51,9 @@ pub fn scan(layers: &Layers) -> Result<Scan, Error> {
         let written = walk(&upper, top, tree::list_own)?;
         if !written.first().is_some_and(|(_, mark, _)| mark.is(libc::S_IFCHR)) {
             // The mount was still there. What was written to it belongs where its mount point is.
-            scan.found.remove(top.as_os_str()).ok_or_else(|| {
+            let inode = files.get(top.as_os_str()).map(|was| was.copy.inode);
+            let point = scan.found.remove(top.as_os_str());
+            point.filter(|point| Some(point.mark.inode) == inode).ok_or_else(|| {
                 Error(format!("{} was moved by a path that cannot be followed", quoted(top)))
             })?;
         }

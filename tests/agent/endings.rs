@@ -87,6 +87,35 @@ fn verify_runs_in_the_sandbox_on_the_result_and_changes_no_patch() {
 }
 
 #[test]
+fn an_agent_commits_renames_overlaid_packages_and_goes_on_in_its_workspace() {
+    with("claude-code", |bed| {
+        let w = &bed.w;
+        w.write(".git/info/exclude", "node_modules\n");
+        (0..250).for_each(|number| _ = w.write(&format!("node_modules/old/{number}"), "module"));
+        let rename =
+            "python3 -c 'import os; os.rename(\"node_modules/old\", \"node_modules/new\")'";
+        script(
+            bed,
+            &[&format!("{rename} && git switch -c fix && echo two > a.txt && git commit -qam Fix")],
+        );
+        let verify = "--verify=grep -q ' overlay ' /proc/mounts && rm node_modules/new/7";
+        let ran = bed.command("--allow-tools --output-format json").arg(verify).feed(PROMPT);
+        assert_eq!(ran.code, 0, "{ran:?}");
+        let work = &metadata(&ran)["work"];
+        let id = work["id"].as_str().unwrap();
+        assert_eq!(work["refs"], serde_json::json!([format!("refs/safe-cli/{id}/heads/fix")]));
+        assert!(w.exists("node_modules/old") && w.read("a.txt") == "one\n");
+
+        script(bed, &["git log -1 --format=%s >> a.txt"]);
+        bed.run(&format!("--allow-tools --workspace {id} --apply")).ok();
+        assert_eq!(
+            w.host("cat a.txt; ls node_modules; ls node_modules/new | wc -l").ok(),
+            "two\nFix\nnew\n250"
+        );
+    });
+}
+
+#[test]
 fn a_failure_of_the_vendor_is_no_success() {
     with("claude-code", |bed| {
         for (reply, code) in [

@@ -87,7 +87,7 @@ fn reads_edits_and_runs_and_cannot_get_out(bed: &Bed) {
         (ran, work, bed.vendor.calls().pop().unwrap())
     };
 
-    let before = w.state(".");
+    let before = w.state_but_for_commits(".");
     let (ran, work, last) = run("");
     assert_eq!(
         json!([
@@ -117,7 +117,9 @@ fn reads_edits_and_runs_and_cannot_get_out(bed: &Bed) {
             && !w.read("../out.patch").contains(KEY)
     );
     assert!(
-        w.state(".") == before && !w.exists("../outside/planted") && other.entries().is_empty()
+        w.state_but_for_commits(".") == before
+            && !w.exists("../outside/planted")
+            && other.entries().is_empty()
     );
     w.host("git apply --check ../out.patch").ok();
 

@@ -135,12 +135,8 @@ fn every_form_of_the_index() {
 }
 
 #[test]
-fn every_format_of_objects_and_refs() {
-    let w = World::new();
-    for init in ["--object-format=sha256", "--ref-format=reftable"] {
-        let is_known = w.host(&format!("git init -q {init} $(mktemp -dp .)")).code == 0;
-        compare_under("--policy agent", if is_known { init } else { "" }, "", "");
-    }
+fn objects_named_by_sha256() {
+    compare_under("--policy agent", "--object-format=sha256", "", "");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The commits, branches, tags and stashes that a command makes in a workspace come back.
 
+use std::io::Write;
+
 use crate::support::{Ran, Run, World, is_root};
 
 const COMMIT: &str = "git switch -qc fix; echo fixed >> a; git commit -qam Fix; git switch -q -";
@@ -16,6 +18,14 @@ fn ref_formats() -> Vec<&'static str> {
     let w = World::new();
     w.link("~/bin/git", OTHER_GIT);
     let has_reftable = host(&w, &format!("git init -q {REFTABLE}")).code == 0;
+    if !has_reftable {
+        // The test harness would swallow `eprintln!`.
+        writeln!(
+            std::io::stderr(),
+            "left out the reftable cases: {OTHER_GIT} is not 2.45 or later"
+        )
+        .unwrap();
+    }
     [""].into_iter().chain(has_reftable.then_some(REFTABLE)).collect()
 }
 

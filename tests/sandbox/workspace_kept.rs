@@ -168,3 +168,32 @@ fn holes_modes_and_times_are_copied() {
     assert_eq!(w.sh("--repo .", look).ok(), w.host(look).ok());
     assert_eq!(w.host("chmod -R u+w shut; ls ~/.cache/safe-cli/workspaces").ok(), "");
 }
+
+#[test]
+fn read_only_directories_in_an_overlaid_one_keep_their_modes() {
+    let w = World::new();
+    w.write(".gitignore", "build\n");
+    w.commit();
+    w.write("build/one/key", "key");
+    w.write("build/two/file", "old\n");
+    w.host("truncate -s 4M build/filler; chmod 555 build build/one build/two").ok();
+    let (modes, expected) = ("stat -c %a build build/one build/two", "555\n555\n555");
+    w.sh("--repo .", "echo new > build/two/file").ok();
+    let id = w.host("ls ~/.cache/safe-cli/workspaces").ok();
+    let inside = w.sh(&format!("--workspace {id} --deny build/one/key --apply"), modes);
+    let outside = w.host(modes).ok();
+    w.host("chmod -R u+w build").ok();
+    assert_eq!((&*inside.ok(), &*outside), (expected, expected));
+    assert_eq!(w.read("build/two/file"), "new\n");
+}
+
+#[test]
+fn an_overlaid_directory_that_moved_unseen_is_not_taken_for_a_new_one_of_its_name() {
+    let w = World::new();
+    w.write(".gitignore", "build\n");
+    w.commit();
+    w.host("mkdir -p app/build; truncate -s 4M app/build/filler").ok();
+    let line = "top=/proc/self/root$PWD; mv $top/app $top/moved && mkdir -p app/build";
+    w.sh("--repo . --apply", line).says(125, &["was moved by a path that cannot be followed"]);
+    assert!(!w.exists("moved"));
+}
