@@ -107,12 +107,15 @@ impl Store {
 
     /// Locks a workspace's directory, whatever it holds. `None` if another process has it.
     pub fn try_lock(&self, id: &str) -> Result<Option<Flock<File>>, Error> {
-        let directory = self.find(id)?;
         let _turn = self.turn()?;
-        match flock(&directory, FlockArg::LockExclusiveNonblock) {
-            Err(error) if error.raw_os_error() == Some(Errno::EWOULDBLOCK as i32) => Ok(None),
-            locked => locked.map(Some).map_err(at(&directory)),
-        }
+        try_flock(&self.find(id)?)
+    }
+
+    /// No other process sees the lock that this tries, since it is gone before the turn ends.
+    pub fn is_in_use(&self, id: &str) -> Result<bool, Error> {
+        let _turn = self.turn()?;
+        let is_free = try_flock(&self.find(id)?)?.is_some();
+        Ok(!is_free)
     }
 
     /// Locks a workspace and reads its record. A killed process may have left work in it, so
@@ -201,4 +204,11 @@ fn is_id(name: &str) -> bool {
 
 fn flock(path: &Path, how: FlockArg) -> io::Result<Flock<File>> {
     Flock::lock(File::open(path)?, how).map_err(|(_, error)| error.into())
+}
+
+fn try_flock(path: &Path) -> Result<Option<Flock<File>>, Error> {
+    match flock(path, FlockArg::LockExclusiveNonblock) {
+        Err(error) if error.raw_os_error() == Some(Errno::EWOULDBLOCK as i32) => Ok(None),
+        locked => locked.map(Some).map_err(at(path)),
+    }
 }

@@ -305,3 +305,13 @@ fn dropping_a_child_does_not_stop_an_apply_halfway() {
     assert_eq!(w.host("ls | grep -c '^[0-9]'").ok(), "2000");
     assert_eq!(workspaces.list().unwrap()[0].state, State::Applied);
 }
+
+#[test]
+fn a_list_does_not_make_a_workspace_seem_in_use() {
+    let w = repository();
+    let id = keep(&w, "", "echo two >a");
+    let lists = "for _ in {1..100}; do $SAFE_CLI workspace list; done";
+    let both = format!("{lists} >../one & {lists} >../other; wait; cat ../one ../other");
+    let listed = w.host(&both).ok();
+    assert_eq!(listed.matches(&format!("{id}  pending")).count(), 200, "{listed}");
+}

@@ -25,7 +25,7 @@ impl Manager<'_> {
     /// `None` if the workspace has gone meanwhile.
     fn sum_up(&self, id: &str) -> Option<(SystemTime, Summary)> {
         let directory = self.store.find(id).ok()?;
-        let is_running = matches!(self.store.try_lock(id), Ok(None));
+        let is_running = self.store.is_in_use(id).unwrap_or(false);
         let used = directory.join(USED).metadata().or_else(|_| directory.metadata()).ok()?;
         // No other time has the form of RFC 3339.
         let seconds = used.mtime().clamp(0, 253_402_300_799) as u64;

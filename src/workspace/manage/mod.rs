@@ -151,7 +151,9 @@ impl<'a> Manager<'a> {
 
     fn open(&self, id: &str) -> Result<Kept, Failure> {
         self.find(id)?;
-        drop(self.store.try_lock(id)?.ok_or_else(|| in_use(id))?);
+        if self.store.is_in_use(id)? {
+            return Err(in_use(id));
+        }
         Ok(recovery::open(self.caller, &self.store, id)?)
     }
 
