@@ -8,7 +8,8 @@ use super::store::{FILES, JOURNAL, Kept, PATCH, RECORD, RUN, Store, USED};
 use super::{Error, apply, collect, expiry, find_git};
 use crate::host::{Caller, tree};
 
-/// In a run's directory whose changes could not be collected. It stays until the user removes it.
+/// In a run's directory whose changes could not be collected. Only a command that names the
+/// workspace tries again, since the cause may last.
 const FAILED: &str = "failed";
 
 /// Goes through all workspaces that are not in use. Returns what the user must be told.
@@ -47,7 +48,13 @@ pub fn tidy(caller: &Caller, store: &Store) -> Vec<String> {
 pub fn open(caller: &Caller, store: &Store, id: &str) -> Result<Kept, Error> {
     read(store, id)?;
     let mut kept = store.lock(id)?;
-    finish(caller, &mut kept)?;
+    let failed = kept.directory.join(RUN).join(FAILED);
+    let has_failed = failed.exists() && !kept.directory.join(JOURNAL).exists();
+    match finish(caller, &mut kept) {
+        // The earlier applies can still be undone.
+        Err(_) if has_failed && failed.exists() => kept.record = store.read(id)?,
+        finished => _ = finished?,
+    }
     Ok(kept)
 }
 
@@ -67,11 +74,15 @@ fn finish(caller: &Caller, kept: &mut Kept) -> Result<Vec<String>, Error> {
     if kept.directory.join(JOURNAL).exists() {
         notes.push(apply::recover(kept)?);
     }
-    if !run.exists() || run.join(FAILED).exists() {
+    let has_manifest = run.join(MANIFEST).exists();
+    // The copy is compared with the repository, so it must wait for one that has been moved.
+    let must_stay =
+        if has_manifest { !kept.record.repository.is_dir() } else { run.join(FAILED).exists() };
+    if !run.exists() || must_stay {
         return Ok(notes);
     }
     let mut imported = Ok(Vec::new());
-    if run.join(MANIFEST).exists() {
+    if has_manifest {
         let git = find_git(caller, &kept.record.repository)?;
         // The killed process may have stored files under numbers that the record lacks.
         kept.remove_unused_files();
@@ -82,6 +93,7 @@ fn finish(caller: &Caller, kept: &mut Kept) -> Result<Vec<String>, Error> {
             give_up(kept);
             Error(format!("reading its changes failed: {error}; its copy is in {}", run.display()))
         })?;
+        let _ = fs::remove_file(run.join(FAILED));
         imported = collect::import_refs(&git, kept, &manifest);
         // The record has them either way, and `diff` tries again.
         let _ = collect::store_old_contents(kept);
@@ -119,7 +131,7 @@ pub fn give_up(kept: &Kept) -> String {
 
 pub fn uncollected(kept: &Kept) -> Error {
     Error(format!(
-        "the changes of the last run in {0} could not be read; save them from {1}, and remove {0}",
+        "the changes of the last run in {0} could not be read; if the disk is full, make room and try again, or else save them from {1}, and remove {0}",
         kept.id,
         kept.directory.join(RUN).display()
     ))

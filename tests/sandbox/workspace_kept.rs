@@ -168,3 +168,33 @@ fn holes_modes_and_times_are_copied() {
     assert_eq!(w.sh("--repo .", look).ok(), w.host(look).ok());
     assert_eq!(w.host("chmod -R u+w shut; ls ~/.cache/safe-cli/workspaces").ok(), "");
 }
+
+#[test]
+fn a_killed_run_waits_for_a_repository_that_has_moved() {
+    let w = project();
+    let line = "git commit -q --allow-empty -m Killed; rm node_modules/p0/0; echo; exec sleep 99";
+    let mut command = w.exec("--policy git --repo .", &["sh", "-c", line]);
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child.kill().and(child.wait()).unwrap();
+    let id = w.host("ls ~/.cache/safe-cli/workspaces").ok();
+    let away = format!("p=$PWD; cd ..; mv $p away; $SAFE_CLI workspace diff {id}; mv away $p");
+    w.host(&away).says(0, &["move it back"]);
+    w.cli(&format!("workspace apply {id}")).run().ok();
+    assert_eq!(w.host("git log -1 --format=%s --glob=refs/safe-cli").ok(), "Killed");
+    assert!(!w.exists("node_modules/p0/0"));
+}
+
+#[test]
+fn changes_that_could_not_be_read_come_once_the_cause_is_gone() {
+    let w = project();
+    let deep = "import os\nopen('new', 'w').write('work')\nos.remove('node_modules/p0/0')
+for _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)";
+    assert_eq!(w.python("--repo . --report ../report.json", deep).code, 125);
+    let report = w.json("../report.json");
+    let [id, tree] = ["id", "kept_tree"].map(|key| report["workspace"][key].as_str().unwrap());
+    w.cli(&format!("workspace apply {id}")).run().says(1, &["could not be read"]);
+    w.host(&format!("rm -r {tree}/ddd*")).ok();
+    w.cli(&format!("workspace apply {id}")).run().ok();
+    assert_eq!((&*w.read("new"), w.exists("node_modules/p0/0")), ("work", false));
+}

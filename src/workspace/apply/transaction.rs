@@ -12,8 +12,9 @@ use super::{commit, times};
 use crate::sys;
 use crate::text::quoted;
 use crate::workspace::Error;
+use crate::workspace::manifest::MANIFEST;
 use crate::workspace::record::{Change, Step};
-use crate::workspace::store::{Kept, PATCH};
+use crate::workspace::store::{Kept, PATCH, RUN};
 
 pub enum Abort {
     /// The repository is as it was.
@@ -119,6 +120,9 @@ fn finish(
         commit::apply(&mut kept.record, trees, take(&mut journal.steps), &left);
     }
     let _ = fs::remove_file(kept.directory.join(PATCH));
+    // A copy that is still to be collected lacks the changes that an undo makes pending, and
+    // collecting it would drop them.
+    let _ = fs::remove_file(kept.directory.join(RUN).join(MANIFEST));
     if let Err(error) = kept.save() {
         if !journal.is_undo {
             journal.steps = kept.record.applied.pop().map_or_else(Vec::new, |last| last.steps);

@@ -187,7 +187,11 @@ fn check_repository(kept: &Kept) -> Result<(), Failure> {
 /// In an open workspace, a run's copy is left only if its changes could not be read. The record
 /// then lacks them.
 fn check_collected(kept: &Kept) -> Result<(), Failure> {
-    if kept.directory.join(RUN).exists() { Err(recovery::uncollected(kept).into()) } else { Ok(()) }
+    if !kept.directory.join(RUN).exists() {
+        return Ok(());
+    }
+    check_repository(kept)?;
+    Err(recovery::uncollected(kept).into())
 }
 
 fn check_gone(directory: &Path) -> Result<(), Failure> {
