@@ -17,7 +17,7 @@ use super::compare::{self, Difference};
 use super::manifest::{Base, MANIFEST, Manifest};
 use super::record::{Change, Class, Entry};
 use super::store::{FILES, Kept, PATCH, RUN};
-use super::{Error, at, copy, index, overlay, refs};
+use super::{Error, at, contents, copy, index, overlay, refs};
 use crate::confined_git::Git;
 use crate::host::{Caller, tree};
 
@@ -52,7 +52,7 @@ pub fn collect(
 
     let first = kept.allocate(2 * pairs.len())?;
     let earlier: HashMap<_, _> = kept.record.pending.iter().map(|one| (&*one.path, one)).collect();
-    let mut pending = tree::map_in_parallel(&pairs, |index, (change, difference)| {
+    let pending = tree::map_in_parallel(&pairs, |index, (change, difference)| {
         let (mut change, number) = (change.clone(), first + 2 * index as u64);
         let failed = at(&kept.record.repository.join(&change.path));
         if let Some((new, location)) = difference.new.as_ref().filter(|(new, _)| !new.is_dir()) {
@@ -61,16 +61,19 @@ pub fn collect(
         }
         if let Some(earlier) = earlier.get(&*change.path) {
             continue_from(earlier, &mut change);
+            if is_taken_back(kept, &change) {
+                return Ok(None);
+            }
         } else if let (Some(old), Base::Saved(offset)) = (&mut change.old, difference.base)
             && difference.is_superseded()
         {
             store_base(kept, &run, *offset, old, number + 1).map_err(&failed)?;
         }
-        Ok::<_, Error>(change)
+        Ok::<_, Error>(Some(change))
     })?;
+    let mut pending: Vec<_> = pending.into_iter().flatten().collect();
     let denied = kept.record.pending.iter().filter(|one| manifest.unrestored.covers(&one.path));
     pending.extend(denied.cloned());
-    pending.retain(|change| change.old.is_some() || change.new.is_some());
     pending.sort_unstable_by(|one, other| one.path.cmp(&other.path));
 
     kept.record.pending = pending;
@@ -140,6 +143,18 @@ fn continue_from(earlier: &Change, change: &mut Change) {
     if earlier.class == Class::Protected || status(earlier.new) == status(change.new) {
         change.class = earlier.class;
     }
+}
+
+/// Whether the runs have ended where they began, though the host has changed the path meanwhile.
+fn is_taken_back(kept: &Kept, change: &Change) -> bool {
+    let (Some(old), Some(new)) = (change.old, change.new) else { return change.old == change.new };
+    let Some(numbers) = old.file.zip(new.file) else { return false };
+    let (one, other) = (kept.file(numbers.0), kept.file(numbers.1));
+    let are_equal = || match old.is_link() {
+        true => Ok(one.read_link()? == other.read_link()?),
+        false => contents::are_equal(&compare::open(&one)?, &compare::open(&other)?, old.size),
+    };
+    (old.mode, old.size) == (new.mode, new.size) && are_equal().unwrap_or(false)
 }
 
 /// A command that only reads with git leaves no workspace behind. Nor are removed objects noted,

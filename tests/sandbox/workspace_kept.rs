@@ -198,3 +198,12 @@ for _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)";
     w.cli(&format!("workspace apply {id}")).run().ok();
     assert_eq!((&*w.read("new"), w.exists("node_modules/p0/0")), ("work", false));
 }
+
+#[test]
+fn a_change_that_a_later_run_takes_back_no_longer_conflicts() {
+    let w = project();
+    let id = keep(&w, "--repo .", "echo workspace | tee src/a > src/b");
+    w.write("src/a", "host\n");
+    keep(&w, &format!("--workspace {id} --apply"), "git checkout -q src/a");
+    assert_eq!(w.host("cat src/a src/b").ok(), "host\nworkspace");
+}
