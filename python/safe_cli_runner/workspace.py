@@ -101,6 +101,8 @@ class Outcome:
     """Ignored paths that were left, since they have changed in the repository too."""
     protected: tuple[str, ...]
     """Changed in the workspace, and never applied."""
+    saved: str | None
+    """After an undo, the directory with each version of yours that no undo brings back."""
     pending: int
     """How many paths a further apply could change."""
     refs: tuple[Ref, ...]

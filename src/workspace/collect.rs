@@ -17,7 +17,7 @@ use super::compare::{self, Difference};
 use super::manifest::{Base, MANIFEST, Manifest};
 use super::record::{Change, Class, Entry};
 use super::store::{FILES, Kept, PATCH, RUN};
-use super::{Error, at, contents, copy, index, overlay, refs};
+use super::{Error, at, copy, index, overlay, refs};
 use crate::confined_git::Git;
 use crate::host::{Caller, tree};
 
@@ -149,12 +149,8 @@ fn continue_from(earlier: &Change, change: &mut Change) {
 fn is_taken_back(kept: &Kept, change: &Change) -> bool {
     let (Some(old), Some(new)) = (change.old, change.new) else { return change.old == change.new };
     let Some(numbers) = old.file.zip(new.file) else { return false };
-    let (one, other) = (kept.file(numbers.0), kept.file(numbers.1));
-    let are_equal = || match old.is_link() {
-        true => Ok(one.read_link()? == other.read_link()?),
-        false => contents::are_equal(&compare::open(&one)?, &compare::open(&other)?, old.size),
-    };
-    (old.mode, old.size) == (new.mode, new.size) && are_equal().unwrap_or(false)
+    (old.mode, old.size) == (new.mode, new.size)
+        && compare::have_same_contents(&kept.file(numbers.0), &kept.file(numbers.1), &old)
 }
 
 /// A command that only reads with git leaves no workspace behind. Nor are removed objects noted,

@@ -147,6 +147,15 @@ impl Difference<'_> {
     }
 }
 
+/// Whether both are files, or both links, as `entry` says, and can be read and hold the same.
+pub fn have_same_contents(one: &Path, other: &Path, entry: &Entry) -> bool {
+    let are_equal = || match entry.is_link() {
+        true => Ok(one.read_link()? == other.read_link()?),
+        false => contents::are_equal(&open(one)?, &open(other)?, entry.size),
+    };
+    are_equal().unwrap_or(false)
+}
+
 pub fn open(path: &Path) -> io::Result<File> {
     Ok(tree::open(path, OFlag::O_NONBLOCK)?.into())
 }

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use super::record::{Class, Entry};
 use super::secrets::names::{ENVIRONMENT_MARKERS, PACKAGE_DIRECTORIES};
 use super::store::{FILES, JOURNAL, Kept, ONLY_COPY, RECORD, RUN, Store, USED};
-use super::{Error, blob, find_git};
+use super::{Error, blob, compare, find_git};
 use crate::host::{Caller, sensitive};
 use crate::resolve::{GitDirectories, object_stores};
 
@@ -90,17 +90,14 @@ struct Saved<'a> {
     blob: Option<&'a str>,
 }
 
-/// The paths at which the workspace has a version of the user's that no commit has, and that no tool
-/// would make again. Any doubt counts as an only copy.
+/// The paths at which the workspace has a version of the user's that neither a commit nor the work
+/// tree has, and that no tool would make again. Any doubt counts as an only copy.
 pub fn only_copies(caller: &Caller, kept: &Kept) -> Vec<PathBuf> {
     let record = &kept.record;
     let displaced = record.steps().map(|step| {
         let blob = step.change.old_blob.as_deref().filter(|_| !step.is_forced);
         (&step.change, step.displaced, blob)
     });
-    let edits =
-        record.pending.iter().filter(|it| record.has_users_edits && it.class == Class::Source);
-    let edits = edits.map(|change| (change, change.new, None));
     let markers = ["CACHEDIR.TAG"].iter().chain(ENVIRONMENT_MARKERS);
     // The apply may have removed a marker along with its directory.
     let removed_markers = record.steps().filter(|step| step.displaced.is_some());
@@ -116,11 +113,18 @@ pub fn only_copies(caller: &Caller, kept: &Kept) -> Vec<PathBuf> {
     let mut is_work_tree =
         memoized(|directory| record.repository.join(directory).join(".git").exists());
 
+    let is_on_host = |path: &Path, entry: Entry| {
+        let stored = kept.file(entry.file.unwrap_or_default());
+        compare::have_same_contents(&record.repository.join(path), &stored, &entry)
+    };
+
     let mut by_work_tree = BTreeMap::<_, Vec<_>>::new();
-    for (change, entry, blob) in displaced.chain(edits) {
+    for (change, entry, blob) in displaced {
         let Some(entry) = entry.filter(|entry| entry.file.is_some()) else { continue };
         let directories = || change.path.ancestors().skip(1);
-        if change.class == Class::Source || !directories().any(&mut is_generated) {
+        if (change.class == Class::Source || !directories().any(&mut is_generated))
+            && !is_on_host(&change.path, entry)
+        {
             let work_tree = directories().find(|directory| is_work_tree(directory));
             by_work_tree.entry(work_tree).or_default().push(Saved {
                 path: &change.path,

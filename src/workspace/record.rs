@@ -23,15 +23,13 @@ pub struct Record {
     pub pending: Vec<Change>,
     /// Each apply that has not been undone, the last one last.
     pub applied: Vec<Applied>,
-    /// Steps that could not be reversed, since the host had changed the path again. What they
-    /// displaced stays stored.
+    /// The steps that no undo will reverse: those at a path that the host had changed again, and the
+    /// forced steps of an undo. What they displaced stays stored. This only grows.
     pub unreversed: Vec<Step>,
     /// The refs that were made in the user's repositories.
     pub refs: Vec<Ref>,
     /// The lowest number that no stored file has had.
     pub next_file: u64,
-    /// A forced undo moved an edit of the user's into `pending`.
-    pub has_users_edits: bool,
 }
 
 impl Record {

@@ -8,6 +8,7 @@
 //! | `used` | Nothing. Its time is that of the last run, apply or undo |
 //! | `run/` | During a run, the copy of the repository |
 //! | `journal.json` | During an apply or undo, its steps |
+//! | `saved/` | The user's versions that no undo brings back, under their own names |
 //! | `only-copy` | Nothing. Its time is when expiry last spared the workspace for the user's work in it |
 
 use std::collections::HashSet;
@@ -30,6 +31,7 @@ pub const PATCH: &str = "changes.patch";
 pub const USED: &str = "used";
 pub const RUN: &str = "run";
 pub const JOURNAL: &str = "journal.json";
+pub const SAVED: &str = "saved";
 pub const ONLY_COPY: &str = "only-copy";
 
 /// The longest part of an id that comes from the repository's name.

@@ -416,3 +416,49 @@ fn the_oldest_workspaces_go_when_all_take_too_much() {
     fill(ids[0], 192..700);
     assert_eq!(survivors(&w, ids), [true, false, false, false]);
 }
+
+#[test]
+fn what_an_undo_cannot_bring_back_is_laid_out_and_outlives_later_runs() {
+    let w = project();
+    let id = applied(&w, "echo run | tee a > notes.log");
+    w.host("echo mine | tee a > notes.log").ok();
+    let saved = format!("{WORKSPACES}/{id}/saved");
+    assert!(workspace(&w, "undo --force", &id).ok().contains(&format!("{id}/saved")));
+    assert_eq!(w.host(&format!("cd {saved}/1; cat a notes.log")).ok(), "mine\nnotes.log");
+
+    w.host(&format!("rm -r {saved}")).ok();
+    w.sh(&format!("--policy git --workspace {id}"), "git checkout -q a").ok();
+    workspace(&w, "remove", &id).says(1, &["version of a, notes.log;", &format!("{id}/saved")]);
+    assert_eq!(w.host(&format!("cp {saved}/1/* .; cat a notes.log")).ok(), "mine\nnotes.log");
+    workspace(&w, "remove", &id).ok();
+}
+
+#[test]
+fn a_replaced_file_keeps_its_acl_and_inherits_none() {
+    const ACCESS: &str = "system.posix_acl_access";
+    // After the version come a tag, permissions and an id for the owner, a named user, the group,
+    // the mask and others.
+    let user = nix::unistd::geteuid().as_raw();
+    let entries = [(1u16, 6u16, !0), (2, 6, user), (4, 0, !0), (0x10, 6, !0), (0x20, 0, !0)];
+    let mut acl = 2u32.to_le_bytes().to_vec();
+    for (tag, permissions, id) in entries {
+        acl.extend(
+            [&tag.to_le_bytes()[..], &permissions.to_le_bytes(), &id.to_le_bytes()].concat(),
+        );
+    }
+    let w = project();
+    for (path, name) in [("a", ACCESS), ("src", "system.posix_acl_default")] {
+        rustix::fs::setxattr(w.path(path), name, &acl, rustix::fs::XattrFlags::empty()).unwrap();
+    }
+    let acls = || {
+        ["a", "src/c"].map(|path| {
+            let mut value = [0; 256];
+            let length = rustix::fs::getxattr(w.path(path), ACCESS, &mut value).ok()?;
+            Some(value[..length].to_vec())
+        })
+    };
+    let id = applied(&w, "echo new | tee a > src/c");
+    assert_eq!((acls(), &*w.read("a")), ([Some(acl.clone()), None], "new\n"));
+    workspace(&w, "undo", &id).ok();
+    assert_eq!((acls(), &*w.read("a")), ([Some(acl), None], "a\n"));
+}

@@ -139,6 +139,10 @@ pub fn undone(outcome: &Outcome, command: impl Fn(&str) -> String) -> String {
             some_of(&outcome.ignored_conflicts)
         );
     }
+    if let Some(saved) = &outcome.saved {
+        let saved = quoted(saved.as_ref());
+        text += &format!("Your versions that no undo brings back are in {saved}.\n");
+    }
     text
 }
 

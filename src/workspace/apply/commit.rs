@@ -22,8 +22,11 @@ pub fn apply(record: &mut Record, trees: &Trees, mut steps: Vec<Step>, left: &BT
 pub fn undo(record: &mut Record, trees: &Trees, reverse: &[Step], left: &BTreeSet<PathBuf>) {
     let made = reverse.iter().filter(|step| !left.contains(&step.change.path));
     let made: HashMap<_, _> = made.map(|step| (&step.change.path, step)).collect();
-    let forced = reverse.iter().filter(|step| step.is_forced && left.contains(&step.change.path));
-    record.unreversed.extend(forced.filter(|step| trees.may_have_displaced(step)).cloned());
+    // The user's version becomes the pending one too, but a later run can replace that.
+    let forced = reverse.iter().filter(|step| {
+        step.is_forced && (made.contains_key(&step.change.path) || trees.may_have_displaced(step))
+    });
+    record.unreversed.extend(forced.cloned());
     let mut returned = BTreeMap::new();
     for step in record.applied.pop().into_iter().flat_map(|applied| applied.steps) {
         let mut change = step.change.clone();
@@ -52,7 +55,6 @@ pub fn undo(record: &mut Record, trees: &Trees, reverse: &[Step], left: &BTreeSe
         if step.displaced.is_some() || trees.are_alike(change.new, step.change.old) {
             change.new = step.displaced;
         }
-        record.has_users_edits |= step.displaced.is_some();
     }
     let is_cancelled = |change: &Change| {
         change.class == Class::Source && trees.are_alike(change.old, change.new)

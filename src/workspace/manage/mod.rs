@@ -4,6 +4,7 @@ mod diff;
 mod list;
 pub mod names;
 mod results;
+mod saved;
 
 pub use results::{
     Change, Class, Code, Diff, Failure, Outcome, Ref, Removed, Reply, State, Summary,
@@ -70,7 +71,12 @@ impl<'a> Manager<'a> {
     pub fn undo(&self, id: &str, force: bool) -> Result<Outcome, Failure> {
         let mut kept = self.open_with_repository(id, "git apply --reverse")?;
         let done = apply::undo(&mut kept, force)?;
-        Ok(outcome(&kept.record, &done))
+        let saved = saved::lay_out(&kept).map_err(|error| {
+            Code::Failed.because(format!(
+                "the apply was undone, but laying out your versions that it left failed: {error}; the workspace still has them"
+            ))
+        })?;
+        Ok(Outcome { saved: saved.as_deref().map(name), ..outcome(&kept.record, &done) })
     }
 
     pub fn remove(&self, id: &str, force: bool) -> Result<Removed, Failure> {
@@ -106,9 +112,17 @@ impl<'a> Manager<'a> {
         }
         let only_copies = if force { Vec::new() } else { expiry::only_copies(self.caller, &kept) };
         if !only_copies.is_empty() {
+            let mut ways = Vec::new();
+            if !kept.record.applied.is_empty() {
+                ways.push("`undo` brings back what an apply displaced".to_owned());
+            }
+            if let Some(saved) = saved::lay_out(&kept)? {
+                ways.push(format!("what no undo brings back is in {}", quoted(&saved)));
+            }
             return Err(Code::OnlyCopy.because(format!(
-                "the workspace {id} has the only copy of your version of {}; `undo` brings that back, and --force removes it for good",
-                some_of(&only_copies)
+                "the workspace {id} has the only copy of your version of {}; {}, and --force removes it for good",
+                some_of(&only_copies),
+                ways.join(", ")
             )));
         }
         match self.delete_refs(&kept) {
@@ -234,6 +248,7 @@ fn outcome(record: &Record, done: &apply::Outcome) -> Outcome {
         autorun: names(&done.autorun),
         ignored_conflicts: names(&done.ignored_conflicts),
         protected: protected.map(|change| name(&change.path)).collect(),
+        saved: None,
         pending: count_pending(record),
         refs: describe_refs(&record.refs),
     }

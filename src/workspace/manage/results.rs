@@ -176,6 +176,8 @@ pub struct Outcome {
     pub ignored_conflicts: Vec<String>,
     /// Changed in the workspace, and never applied.
     pub protected: Vec<String>,
+    /// After an undo, the directory with each version of yours that no undo brings back, if there is any.
+    pub saved: Option<String>,
     /// How many paths a further apply could change.
     pub pending: u64,
     /// The refs that have the workspace's commits. Neither command touches them.
