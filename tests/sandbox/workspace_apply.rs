@@ -462,3 +462,31 @@ fn a_replaced_file_keeps_its_acl_and_inherits_none() {
     workspace(&w, "undo", &id).ok();
     assert_eq!((acls(), &*w.read("a")), ([Some(acl), None], "a\n"));
 }
+
+#[test]
+fn a_database_is_not_put_beside_a_log_that_the_host_has_written() {
+    let w = project();
+    w.write(".gitignore", "db*\n");
+    // Leaving at once keeps the commit in the log, as it is while a server runs.
+    let sql = |sql: &str, end: &str| {
+        format!(
+            "python3 -c \"import os, sqlite3; db = sqlite3.connect('db'); db.executescript('{sql}'); {end}\""
+        )
+    };
+    let list = "print(*[row[0] for row in db.execute('select name from sqlite_master')], flush=True); os._exit(0)";
+    let tables = || w.host(&sql("", list)).ok();
+    w.host(&sql("pragma journal_mode=wal; create table first(a)", "db.close()")).ok();
+    let id = pending(&w, &sql("create table run(a)", "db.close()"));
+    w.host(&sql("create table host(a)", "os._exit(0)")).ok();
+    assert!(workspace(&w, "apply", &id).ok().contains("have changed since the run: db;"));
+    assert_eq!(tables(), "first host");
+    workspace(&w, "apply --force", &id).ok();
+    assert_eq!(w.host("ls db*").ok(), "db");
+    workspace(&w, "undo", &id).ok();
+    assert_eq!(tables(), "first host");
+
+    workspace(&w, "apply --force", &id).ok();
+    w.host(&sql("create table later(a)", "os._exit(0)")).ok();
+    assert!(workspace(&w, "undo", &id).ok().contains("have changed since the apply: db"));
+    assert_eq!(tables(), "first run later");
+}

@@ -12,6 +12,7 @@ mod journal;
 mod pass;
 mod place;
 mod plan;
+mod sqlite;
 mod times;
 mod transaction;
 mod trees;

@@ -10,6 +10,7 @@ use nix::sys::stat::FileStat;
 
 use super::journal::ReadOnly;
 use super::place::Place;
+use super::sqlite;
 use super::trees::{Failure, Trees};
 use crate::host::tree;
 use crate::text::quoted;
@@ -44,6 +45,7 @@ impl Planner<'_> {
         let steps = steps.into_iter().map(|step| (step.change.path.clone(), step)).collect();
         let mut plan = Plan { steps, ..Plan::default() };
         self.check_case(&plan)?;
+        sqlite::check(self, &mut plan)?;
         self.add_parents(&mut plan)?;
         self.check_removed_directories(&mut plan)?;
         Ok(plan)
@@ -204,7 +206,7 @@ impl Planner<'_> {
     }
 
     /// Adds forced steps that remove `paths` with all that they hold.
-    fn add_removals(
+    pub fn add_removals(
         &self,
         plan: &mut Plan,
         mut paths: Vec<PathBuf>,
