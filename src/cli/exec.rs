@@ -93,6 +93,7 @@ pub fn run(
     sandbox: Option<Result<Sandbox, launcher::Error>>,
     program: Option<Program>,
 ) -> u8 {
+    super::workspace::suggest::remember(&args.source);
     let is_quiet = program.is_some();
     let socket = program.as_ref().map(|program| program.socket);
     let (destination, afresh) =

@@ -13,7 +13,8 @@ pub use crate::text::{inert, quoted, readable};
 
 /// One line on standard error.
 pub fn say(message: impl Display) {
-    let _ = stderr().write_all(format!("safe-cli: {}\n", inert(&message.to_string())).as_bytes());
+    let message = super::workspace::suggest::complete(&message.to_string());
+    let _ = stderr().write_all(format!("safe-cli: {}\n", inert(&message)).as_bytes());
 }
 
 /// Says each line. Unless `patient`, a stalled reader loses them and does not hold us up.

@@ -315,3 +315,21 @@ fn a_list_does_not_make_a_workspace_seem_in_use() {
     let listed = w.host(&both).ok();
     assert_eq!(listed.matches(&format!("{id}  pending")).count(), 200, "{listed}");
 }
+
+#[test]
+fn a_suggested_command_has_the_users_config() {
+    let w = repository();
+    let config = json!({"version": 1, "cache": {"path": "~/.cache/other"}});
+    w.write("../config.json", config.to_string());
+    let follow = |said: &str| {
+        let words = said.split("`safe-cli workspace ").nth(1).unwrap().split('`').next().unwrap();
+        manage(&w, words)
+    };
+    let kept = w.sh("--repo . --config ../config.json", "echo two >a");
+    w.write("a", "mine\n");
+    let refused = follow(&kept.err);
+    let forced = follow(&refused.err).ok();
+    assert_eq!(w.read("a"), "two\n");
+    follow(&forced).ok();
+    assert_eq!(w.read("a"), "mine\n");
+}

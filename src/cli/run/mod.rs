@@ -22,6 +22,7 @@ use crate::{hooks, host, sys};
 pub const FAILED: u8 = 1;
 
 pub fn run(args: Run) -> u8 {
+    super::workspace::suggest::remember(&args.source);
     let (format, profile) = (args.output_format, args.output_profile.unwrap_or_default());
     if args.output_profile.is_some() && format != Format::StreamJson {
         return misused(format, profile, "--output-profile needs --output-format stream-json");

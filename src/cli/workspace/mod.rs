@@ -1,6 +1,7 @@
 //! `safe-cli workspace`.
 
 mod omitted;
+pub mod suggest;
 mod text;
 
 use std::fs::File;
@@ -8,7 +9,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal, Read, Write, stdo
 
 use clap::{Args, Subcommand};
 
-use super::print::{Patient, inert, out, quoted, say};
+use super::print::{Patient, inert, out, say};
 use crate::headless::Lines;
 use crate::host::{self, Caller};
 use crate::settings::Source;
@@ -83,6 +84,7 @@ enum Which {
 }
 
 pub fn run(tool: Tool) -> u8 {
+    suggest::remember(&tool.source);
     let mut reply = Reply::default();
     let patch = tool.act(&mut reply).unwrap_or_else(|failure| {
         reply.errors.push(failure);
@@ -147,7 +149,8 @@ impl Tool {
 
     /// Returns whether standard output took it all, or has no reader.
     fn print(&self, reply: &Reply, patch: Option<File>) -> bool {
-        let command = |words: &str| self.command_line(words);
+        let command =
+            |words: &str| format!("safe-cli workspace {words} {}", self.which.ids().join(" "));
         let text = match (&self.which, reply) {
             (_, Reply { workspaces: Some(all), .. }) => text::list(all),
             (Which::Diff { name_status: true, .. }, Reply { diff: Some(diff), .. }) => {
@@ -168,19 +171,7 @@ impl Tool {
             }
             _ => String::new(),
         };
-        out(&text) == 0
-    }
-
-    /// Another subcommand for the same workspace, as the user would type it.
-    fn command_line(&self, words: &str) -> String {
-        let mut line = format!("safe-cli workspace {words} {}", self.which.ids().join(" "));
-        if let Some(config) = &self.source.config {
-            line += &format!(" --config {}", quoted(config));
-        }
-        if self.source.allow_outside_cache_root {
-            line += " --allow-outside-cache-root";
-        }
-        line
+        out(&suggest::complete(&text)) == 0
     }
 }
 
