@@ -17,7 +17,7 @@ use super::compare::{self, Difference};
 use super::manifest::{Base, MANIFEST, Manifest};
 use super::record::{Change, Class, Entry};
 use super::store::{FILES, Kept, PATCH, RUN};
-use super::{Error, at, copy, index, overlay, refs};
+use super::{Error, at, copy, index, overlay, refs, staged};
 use crate::confined_git::Git;
 use crate::host::{Caller, tree};
 
@@ -63,6 +63,12 @@ pub fn collect(
             continue_from(earlier, &mut change);
             if is_taken_back(kept, &change) {
                 return Ok(None);
+            }
+        } else if let Some(owner) = owner_of_index(kept, manifest, &change) {
+            if let Some(old) = &mut change.old
+                && fs::hard_link(staged::saved(owner), kept.file(number + 1)).is_ok()
+            {
+                old.file = Some(number + 1);
             }
         } else if let (Some(old), Base::Saved(offset)) = (&mut change.old, difference.base)
             && difference.is_superseded()
@@ -160,18 +166,28 @@ fn is_worth_keeping(kept: &Kept, manifest: &Manifest, change: &Change, now: &Dif
         return true;
     }
     let name = change.path.file_name().unwrap_or_default();
-    let original = kept.record.repository.join(&change.path);
-    let owner = manifest.repositories.iter().find(|one| original == one.own.join("index"));
-    match (&now.new, owner) {
+    match (&now.new, owner_of_index(kept, manifest, change)) {
         (None, _) => !change.path.iter().any(|name| name == "objects"),
         (Some((_, location)), Some(owner)) => {
-            !index::have_same_entries(location, &original, owner.is_sha256)
+            let is_like = |other: &Path| index::have_same_entries(location, other, owner.is_sha256);
+            let is_pending = kept.record.pending.iter().any(|one| one.path == change.path);
+            !is_like(&owner.own.join("index")) && (is_pending || !is_like(&staged::saved(owner)))
         }
         _ => {
             !GIT_SCRATCH.iter().any(|scratch| name == *scratch)
                 && !name.as_bytes().ends_with(b".lock")
         }
     }
+}
+
+fn owner_of_index<'a>(
+    kept: &Kept,
+    manifest: &'a Manifest,
+    change: &Change,
+) -> Option<&'a refs::Repository> {
+    let original =
+        change.path.ends_with("index").then(|| kept.record.repository.join(&change.path))?;
+    manifest.repositories.iter().find(|one| original == one.own.join("index"))
 }
 
 fn store(kept: &Kept, path: &Path, entry: &Entry, number: u64, as_copy: bool) -> io::Result<()> {

@@ -33,6 +33,7 @@ mod run;
 mod scan;
 mod secrets;
 mod snapshot;
+mod staged;
 mod store;
 mod summary;
 mod view;

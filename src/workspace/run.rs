@@ -13,7 +13,7 @@ use super::record::{Change, Class, Record};
 use super::snapshot::{self, Snapshot};
 use super::store::{Kept, RUN};
 use super::summary::{MAX_LISTED, abridge};
-use super::{Changes, Error, Patch, Repo, View, apply, at, collect, recovery, write_patch};
+use super::{Changes, Error, Patch, Repo, View, apply, at, collect, recovery, staged, write_patch};
 use crate::confined_git::Git;
 use crate::host::{Caller, Destination};
 use crate::resolve::Prepared;
@@ -48,6 +48,7 @@ impl Workspace {
         if kept.directory.join(RUN).exists() {
             return Err(recovery::uncollected(&kept));
         }
+        let stale = staged::drop_if_stale(caller, &mut kept);
         let program = prepared.plan.args.first().map(Path::new).and_then(Path::file_name);
         kept.record.program = program.unwrap_or_default().to_string_lossy().into();
         let built = snapshot::build(caller, &repo, &mut kept, prepared, may_overlay);
@@ -59,6 +60,7 @@ impl Workspace {
                 return Err(Error(format!("making the workspace failed: {error}")));
             }
         };
+        manifest.repositories.iter().for_each(|repository| staged::save(&view, repository));
         let name =
             |path: &PathBuf| path.strip_prefix(&repo.root).unwrap_or(path).to_string_lossy().into();
         let masked: HashSet<_> = view.masked(prepared).iter().map(Path::to_owned).collect();
@@ -77,7 +79,7 @@ impl Workspace {
             is_collected: false,
             withheld: Vec::new(),
             summary,
-            notes: repo.notes,
+            notes: repo.notes.into_iter().chain(stale).collect(),
         })
     }
 

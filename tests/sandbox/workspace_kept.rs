@@ -207,3 +207,26 @@ fn a_change_that_a_later_run_takes_back_no_longer_conflicts() {
     keep(&w, &format!("--workspace {id} --apply"), "git checkout -q src/a");
     assert_eq!(w.host("cat src/a src/b").ok(), "host\nworkspace");
 }
+
+#[test]
+fn a_commit_in_a_later_run_does_not_revert_the_hosts() {
+    let w = project();
+    let commit = "git commit -qam Run; git show --format= --name-status";
+    let id = keep(&w, "--repo .", "echo staged >> src/a; git add src/a");
+    let again = format!("--policy git --workspace {id}");
+    w.host("touch src/b; git status").ok();
+    assert_eq!(w.sh(&again, "git diff --cached --name-only").ok(), "src/a");
+    w.host("echo host > one; git add one; git commit -qm Host").ok();
+    let ran = w.sh(&again, commit);
+    assert_eq!(ran.out, "M\tsrc/a\n");
+    ran.says(0, &["is unstaged"]);
+
+    // The command only refreshes its index, while the host commits.
+    let line = "touch -d yesterday src/b; git status > /dev/null; echo; cat";
+    let mut command = w.exec("--policy git --repo . --report ../report.json", &["sh", "-c", line]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    w.host("echo host > two; git add two; git commit -qm Host").ok();
+    assert!(child.wait().unwrap().success());
+    assert!(w.json("../report.json")["workspace"]["id"].is_null());
+}
