@@ -17,7 +17,7 @@ use super::compare::{self, Difference};
 use super::manifest::{Base, MANIFEST, Manifest};
 use super::record::{Change, Class, Entry};
 use super::store::{FILES, Kept, PATCH, RUN};
-use super::{Error, at, copy, index, overlay, refs};
+use super::{Error, at, copy, index, overlay, refs, staged};
 use crate::confined_git::Git;
 use crate::host::{Caller, tree};
 
@@ -52,7 +52,7 @@ pub fn collect(
 
     let first = kept.allocate(2 * pairs.len())?;
     let earlier: HashMap<_, _> = kept.record.pending.iter().map(|one| (&*one.path, one)).collect();
-    let mut pending = tree::map_in_parallel(&pairs, |index, (change, difference)| {
+    let pending = tree::map_in_parallel(&pairs, |index, (change, difference)| {
         let (mut change, number) = (change.clone(), first + 2 * index as u64);
         let failed = at(&kept.record.repository.join(&change.path));
         if let Some((new, location)) = difference.new.as_ref().filter(|(new, _)| !new.is_dir()) {
@@ -61,16 +61,25 @@ pub fn collect(
         }
         if let Some(earlier) = earlier.get(&*change.path) {
             continue_from(earlier, &mut change);
+            if is_taken_back(kept, &change) {
+                return Ok(None);
+            }
+        } else if let Some(owner) = owner_of_index(kept, manifest, &change) {
+            if let Some(old) = &mut change.old
+                && fs::hard_link(staged::saved(owner), kept.file(number + 1)).is_ok()
+            {
+                old.file = Some(number + 1);
+            }
         } else if let (Some(old), Base::Saved(offset)) = (&mut change.old, difference.base)
             && difference.is_superseded()
         {
             store_base(kept, &run, *offset, old, number + 1).map_err(&failed)?;
         }
-        Ok::<_, Error>(change)
+        Ok::<_, Error>(Some(change))
     })?;
+    let mut pending: Vec<_> = pending.into_iter().flatten().collect();
     let denied = kept.record.pending.iter().filter(|one| manifest.unrestored.covers(&one.path));
     pending.extend(denied.cloned());
-    pending.retain(|change| change.old.is_some() || change.new.is_some());
     pending.sort_unstable_by(|one, other| one.path.cmp(&other.path));
 
     kept.record.pending = pending;
@@ -142,6 +151,14 @@ fn continue_from(earlier: &Change, change: &mut Change) {
     }
 }
 
+/// Whether the runs have ended where they began, though the host has changed the path meanwhile.
+fn is_taken_back(kept: &Kept, change: &Change) -> bool {
+    let (Some(old), Some(new)) = (change.old, change.new) else { return change.old == change.new };
+    let Some(numbers) = old.file.zip(new.file) else { return false };
+    (old.mode, old.size) == (new.mode, new.size)
+        && compare::have_same_contents(&kept.file(numbers.0), &kept.file(numbers.1), &old)
+}
+
 /// A command that only reads with git leaves no workspace behind. Nor are removed objects noted,
 /// since the host's later commits may need them.
 fn is_worth_keeping(kept: &Kept, manifest: &Manifest, change: &Change, now: &Difference) -> bool {
@@ -149,18 +166,28 @@ fn is_worth_keeping(kept: &Kept, manifest: &Manifest, change: &Change, now: &Dif
         return true;
     }
     let name = change.path.file_name().unwrap_or_default();
-    let original = kept.record.repository.join(&change.path);
-    let owner = manifest.repositories.iter().find(|one| original == one.own.join("index"));
-    match (&now.new, owner) {
+    match (&now.new, owner_of_index(kept, manifest, change)) {
         (None, _) => !change.path.iter().any(|name| name == "objects"),
         (Some((_, location)), Some(owner)) => {
-            !index::have_same_entries(location, &original, owner.is_sha256)
+            let is_like = |other: &Path| index::have_same_entries(location, other, owner.is_sha256);
+            let is_pending = kept.record.pending.iter().any(|one| one.path == change.path);
+            !is_like(&owner.own.join("index")) && (is_pending || !is_like(&staged::saved(owner)))
         }
         _ => {
             !GIT_SCRATCH.iter().any(|scratch| name == *scratch)
                 && !name.as_bytes().ends_with(b".lock")
         }
     }
+}
+
+fn owner_of_index<'a>(
+    kept: &Kept,
+    manifest: &'a Manifest,
+    change: &Change,
+) -> Option<&'a refs::Repository> {
+    let original =
+        change.path.ends_with("index").then(|| kept.record.repository.join(&change.path))?;
+    manifest.repositories.iter().find(|one| original == one.own.join("index"))
 }
 
 fn store(kept: &Kept, path: &Path, entry: &Entry, number: u64, as_copy: bool) -> io::Result<()> {

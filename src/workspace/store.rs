@@ -8,6 +8,7 @@
 //! | `used` | Nothing. Its time is that of the last run, apply or undo |
 //! | `run/` | During a run, the copy of the repository |
 //! | `journal.json` | During an apply or undo, its steps |
+//! | `saved/` | The user's versions that no undo brings back, under their own names |
 //! | `only-copy` | Nothing. Its time is when expiry last spared the workspace for the user's work in it |
 
 use std::collections::HashSet;
@@ -30,6 +31,7 @@ pub const PATCH: &str = "changes.patch";
 pub const USED: &str = "used";
 pub const RUN: &str = "run";
 pub const JOURNAL: &str = "journal.json";
+pub const SAVED: &str = "saved";
 pub const ONLY_COPY: &str = "only-copy";
 
 /// The longest part of an id that comes from the repository's name.
@@ -107,12 +109,15 @@ impl Store {
 
     /// Locks a workspace's directory, whatever it holds. `None` if another process has it.
     pub fn try_lock(&self, id: &str) -> Result<Option<Flock<File>>, Error> {
-        let directory = self.find(id)?;
         let _turn = self.turn()?;
-        match flock(&directory, FlockArg::LockExclusiveNonblock) {
-            Err(error) if error.raw_os_error() == Some(Errno::EWOULDBLOCK as i32) => Ok(None),
-            locked => locked.map(Some).map_err(at(&directory)),
-        }
+        try_flock(&self.find(id)?)
+    }
+
+    /// No other process sees the lock that this tries, since it is gone before the turn ends.
+    pub fn is_in_use(&self, id: &str) -> Result<bool, Error> {
+        let _turn = self.turn()?;
+        let is_free = try_flock(&self.find(id)?)?.is_some();
+        Ok(!is_free)
     }
 
     /// Locks a workspace and reads its record. A killed process may have left work in it, so
@@ -201,4 +206,11 @@ fn is_id(name: &str) -> bool {
 
 fn flock(path: &Path, how: FlockArg) -> io::Result<Flock<File>> {
     Flock::lock(File::open(path)?, how).map_err(|(_, error)| error.into())
+}
+
+fn try_flock(path: &Path) -> Result<Option<Flock<File>>, Error> {
+    match flock(path, FlockArg::LockExclusiveNonblock) {
+        Err(error) if error.raw_os_error() == Some(Errno::EWOULDBLOCK as i32) => Ok(None),
+        locked => locked.map(Some).map_err(at(path)),
+    }
 }

@@ -305,3 +305,31 @@ fn dropping_a_child_does_not_stop_an_apply_halfway() {
     assert_eq!(w.host("ls | grep -c '^[0-9]'").ok(), "2000");
     assert_eq!(workspaces.list().unwrap()[0].state, State::Applied);
 }
+
+#[test]
+fn a_list_does_not_make_a_workspace_seem_in_use() {
+    let w = repository();
+    let id = keep(&w, "", "echo two >a");
+    let lists = "for _ in {1..100}; do $SAFE_CLI workspace list; done";
+    let both = format!("{lists} >../one & {lists} >../other; wait; cat ../one ../other");
+    let listed = w.host(&both).ok();
+    assert_eq!(listed.matches(&format!("{id}  pending")).count(), 200, "{listed}");
+}
+
+#[test]
+fn a_suggested_command_has_the_users_config() {
+    let w = repository();
+    let config = json!({"version": 1, "cache": {"path": "~/.cache/other"}});
+    w.write("../config.json", config.to_string());
+    let follow = |said: &str| {
+        let words = said.split("`safe-cli workspace ").nth(1).unwrap().split('`').next().unwrap();
+        manage(&w, words)
+    };
+    let kept = w.sh("--repo . --config ../config.json", "echo two >a");
+    w.write("a", "mine\n");
+    let refused = follow(&kept.err);
+    let forced = follow(&refused.err).ok();
+    assert_eq!(w.read("a"), "two\n");
+    follow(&forced).ok();
+    assert_eq!(w.read("a"), "mine\n");
+}

@@ -416,3 +416,77 @@ fn the_oldest_workspaces_go_when_all_take_too_much() {
     fill(ids[0], 192..700);
     assert_eq!(survivors(&w, ids), [true, false, false, false]);
 }
+
+#[test]
+fn what_an_undo_cannot_bring_back_is_laid_out_and_outlives_later_runs() {
+    let w = project();
+    let id = applied(&w, "echo run | tee a > notes.log");
+    w.host("echo mine | tee a > notes.log").ok();
+    let saved = format!("{WORKSPACES}/{id}/saved");
+    assert!(workspace(&w, "undo --force", &id).ok().contains(&format!("{id}/saved")));
+    assert_eq!(w.host(&format!("cd {saved}/1; cat a notes.log")).ok(), "mine\nnotes.log");
+
+    w.host(&format!("rm -r {saved}")).ok();
+    w.sh(&format!("--policy git --workspace {id}"), "git checkout -q a").ok();
+    workspace(&w, "remove", &id).says(1, &["version of a, notes.log;", &format!("{id}/saved")]);
+    assert_eq!(w.host(&format!("cp {saved}/1/* .; cat a notes.log")).ok(), "mine\nnotes.log");
+    workspace(&w, "remove", &id).ok();
+}
+
+#[test]
+fn a_replaced_file_keeps_its_acl_and_inherits_none() {
+    const ACCESS: &str = "system.posix_acl_access";
+    // After the version come a tag, permissions and an id for the owner, a named user, the group,
+    // the mask and others.
+    let user = nix::unistd::geteuid().as_raw();
+    let entries = [(1u16, 6u16, !0), (2, 6, user), (4, 0, !0), (0x10, 6, !0), (0x20, 0, !0)];
+    let mut acl = 2u32.to_le_bytes().to_vec();
+    for (tag, permissions, id) in entries {
+        acl.extend(
+            [&tag.to_le_bytes()[..], &permissions.to_le_bytes(), &id.to_le_bytes()].concat(),
+        );
+    }
+    let w = project();
+    for (path, name) in [("a", ACCESS), ("src", "system.posix_acl_default")] {
+        rustix::fs::setxattr(w.path(path), name, &acl, rustix::fs::XattrFlags::empty()).unwrap();
+    }
+    let acls = || {
+        ["a", "src/c"].map(|path| {
+            let mut value = [0; 256];
+            let length = rustix::fs::getxattr(w.path(path), ACCESS, &mut value).ok()?;
+            Some(value[..length].to_vec())
+        })
+    };
+    let id = applied(&w, "echo new | tee a > src/c");
+    assert_eq!((acls(), &*w.read("a")), ([Some(acl.clone()), None], "new\n"));
+    workspace(&w, "undo", &id).ok();
+    assert_eq!((acls(), &*w.read("a")), ([Some(acl), None], "a\n"));
+}
+
+#[test]
+fn a_database_is_not_put_beside_a_log_that_the_host_has_written() {
+    let w = project();
+    w.write(".gitignore", "db*\n");
+    // Leaving at once keeps the commit in the log, as it is while a server runs.
+    let sql = |sql: &str, end: &str| {
+        format!(
+            "python3 -c \"import os, sqlite3; db = sqlite3.connect('db'); db.executescript('{sql}'); {end}\""
+        )
+    };
+    let list = "print(*[row[0] for row in db.execute('select name from sqlite_master')], flush=True); os._exit(0)";
+    let tables = || w.host(&sql("", list)).ok();
+    w.host(&sql("pragma journal_mode=wal; create table first(a)", "db.close()")).ok();
+    let id = pending(&w, &sql("create table run(a)", "db.close()"));
+    w.host(&sql("create table host(a)", "os._exit(0)")).ok();
+    assert!(workspace(&w, "apply", &id).ok().contains("have changed since the run: db;"));
+    assert_eq!(tables(), "first host");
+    workspace(&w, "apply --force", &id).ok();
+    assert_eq!(w.host("ls db*").ok(), "db");
+    workspace(&w, "undo", &id).ok();
+    assert_eq!(tables(), "first host");
+
+    workspace(&w, "apply --force", &id).ok();
+    w.host(&sql("create table later(a)", "os._exit(0)")).ok();
+    assert!(workspace(&w, "undo", &id).ok().contains("have changed since the apply: db"));
+    assert_eq!(tables(), "first run later");
+}

@@ -197,3 +197,65 @@ fn an_overlaid_directory_that_moved_unseen_is_not_taken_for_a_new_one_of_its_nam
     w.sh("--repo . --apply", line).says(125, &["was moved by a path that cannot be followed"]);
     assert!(!w.exists("moved"));
 }
+
+#[test]
+fn a_killed_run_waits_for_a_repository_that_has_moved() {
+    let w = project();
+    let line = "git commit -q --allow-empty -m Killed; rm node_modules/p0/0; echo; exec sleep 99";
+    let mut command = w.exec("--policy git --repo .", &["sh", "-c", line]);
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child.kill().and(child.wait()).unwrap();
+    let id = w.host("ls ~/.cache/safe-cli/workspaces").ok();
+    let away = format!("p=$PWD; cd ..; mv $p away; $SAFE_CLI workspace diff {id}; mv away $p");
+    w.host(&away).says(0, &["move it back"]);
+    w.cli(&format!("workspace apply {id}")).run().ok();
+    assert_eq!(w.host("git log -1 --format=%s --glob=refs/safe-cli").ok(), "Killed");
+    assert!(!w.exists("node_modules/p0/0"));
+}
+
+#[test]
+fn changes_that_could_not_be_read_come_once_the_cause_is_gone() {
+    let w = project();
+    let deep = "import os\nopen('new', 'w').write('work')\nos.remove('node_modules/p0/0')
+for _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)";
+    assert_eq!(w.python("--repo . --report ../report.json", deep).code, 125);
+    let report = w.json("../report.json");
+    let [id, tree] = ["id", "kept_tree"].map(|key| report["workspace"][key].as_str().unwrap());
+    w.cli(&format!("workspace apply {id}")).run().says(1, &["could not be read"]);
+    w.host(&format!("rm -r {tree}/ddd*")).ok();
+    w.cli(&format!("workspace apply {id}")).run().ok();
+    assert_eq!((&*w.read("new"), w.exists("node_modules/p0/0")), ("work", false));
+}
+
+#[test]
+fn a_change_that_a_later_run_takes_back_no_longer_conflicts() {
+    let w = project();
+    let id = keep(&w, "--repo .", "echo workspace | tee src/a > src/b");
+    w.write("src/a", "host\n");
+    keep(&w, &format!("--workspace {id} --apply"), "git checkout -q src/a");
+    assert_eq!(w.host("cat src/a src/b").ok(), "host\nworkspace");
+}
+
+#[test]
+fn a_commit_in_a_later_run_does_not_revert_the_hosts() {
+    let w = project();
+    let commit = "git commit -qam Run; git show --format= --name-status";
+    let id = keep(&w, "--repo .", "echo staged >> src/a; git add src/a");
+    let again = format!("--policy git --workspace {id}");
+    w.host("touch src/b; git status").ok();
+    assert_eq!(w.sh(&again, "git diff --cached --name-only").ok(), "src/a");
+    w.host("echo host > one; git add one; git commit -qm Host").ok();
+    let ran = w.sh(&again, commit);
+    assert_eq!(ran.out, "M\tsrc/a\n");
+    ran.says(0, &["is unstaged"]);
+
+    // The command only refreshes its index, while the host commits.
+    let line = "touch -d yesterday src/b; git status > /dev/null; echo; cat";
+    let mut command = w.exec("--policy git --repo . --report ../report.json", &["sh", "-c", line]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    w.host("echo host > two; git add two; git commit -qm Host").ok();
+    assert!(child.wait().unwrap().success());
+    assert!(w.json("../report.json")["workspace"]["id"].is_null());
+}
