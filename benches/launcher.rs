@@ -6,10 +6,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use launcher::plan::Kind;
 use safe_cli_runner::host::Caller;
-use safe_cli_runner::plan::Kind;
+use safe_cli_runner::planner::{Request, prepare};
 use safe_cli_runner::policy::{Composer, Origin};
-use safe_cli_runner::resolve::{Request, prepare};
 
 use crate::common::{
     BUBBLEWRAP, Bench, Section, TRUE, figure, medians, run, status_kib, target, times,
@@ -33,7 +33,7 @@ fn bubblewrap_with_our_mounts() -> (String, usize) {
     let request = Request { command: vec![TRUE.into()], ..Request::default() };
     let plan = prepare(&caller, &composer.finish(), request).unwrap().plan;
     let read_only = plan.nodes.iter().filter_map(|node| match node.kind {
-        Kind::Host(host) if !host.devices => {
+        Kind::Bind(host) if !host.devices => {
             Some(format!("--ro-bind {0} {0}", node.path.display()))
         }
         _ => None,

@@ -11,7 +11,7 @@ pub const SECTIONS: &[Section] = &[("text", text)];
 
 fn text(_: &Bench) {
     let inputs = [
-        ("source code", include_str!("../src/launcher/supervisor.rs")),
+        ("source code", include_str!("../crates/launcher/src/supervisor.rs")),
         ("trigger words", "ignore\u{200b}your\u{200b}you are "),
         ("labels and marks", "ai:\ne\u{301}\u{323}\u{2028}"),
     ];

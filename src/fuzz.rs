@@ -1,7 +1,12 @@
 //! A target for each parser of ours. None may panic, and each checks what its parser promises.
 //! `scripts/fuzz` runs them under libFuzzer, and the test here on seeded mutations of the samples.
 
-use crate::{binary, egress, launcher, policy, resolve, runner};
+use crate::host::Caller;
+use crate::planner::Request;
+use crate::policy::network::Network;
+use crate::policy::{Composer, Origin};
+use crate::{binary, planner, policy, runner};
+use egress::route::Route;
 
 pub struct Target {
     pub name: &'static str,
@@ -13,7 +18,7 @@ pub const TARGETS: [Target; 6] = [
     Target { name: "policy", run: documents, samples: policy::fuzz::document_samples },
     Target { name: "hosts", run: policy::fuzz::host, samples: policy::fuzz::host_samples },
     Target { name: "broker", run: broker, samples: runner::fuzz::wire_samples },
-    Target { name: "plan", run: launcher::fuzz::message, samples: launcher::fuzz::samples },
+    Target { name: "plan", run: launcher::fuzz::message, samples: message_samples },
     Target { name: "programs", run: files, samples: binary::fuzz::samples },
     Target { name: "output", run: runner::fuzz::output, samples: runner::fuzz::output_samples },
 ];
@@ -24,14 +29,28 @@ fn documents(bytes: &[u8]) {
 }
 
 fn broker(bytes: &[u8]) {
-    egress::fuzz::request(bytes);
+    thread_local! {
+        static ROUTE: Route = Network::default().route("gemini", &Origin::Flag("")).expect("it is built in");
+    }
+    ROUTE.with(|route| egress::fuzz::request(route, bytes));
     runner::fuzz::wire(bytes);
+}
+
+fn message_samples() -> Vec<Vec<u8>> {
+    let caller = Caller::current();
+    let mut composer = Composer::new(&caller);
+    composer.add("model-call".as_ref(), &Origin::Flag("")).expect("it is built in");
+    let request =
+        Request { command: vec!["/bin/sh".into()], review: Some(1), ..Request::default() };
+    let plan =
+        planner::prepare(&caller, &composer.finish(), request).expect("there is a shell").plan;
+    launcher::fuzz::samples(plan)
 }
 
 /// What an earlier command can have left for the planner to read.
 fn files(bytes: &[u8]) {
     binary::fuzz::program(bytes);
-    resolve::fuzz_git(bytes);
+    planner::fuzz_git(bytes);
 }
 
 pub fn texts(all: &[&str]) -> Vec<Vec<u8>> {

@@ -15,8 +15,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::host::{self, Caller};
-use crate::plan::{Kind, Node, Plan};
-use crate::resolve::{Home, PRIVATE_HOME, Prepared};
+use crate::planner::{Home, PRIVATE_HOME, Prepared};
+use launcher::plan::{Kind, Node, Plan};
 
 const KEPT_DAYS: u64 = 14;
 const MAX_LISTED: usize = 100;
@@ -91,7 +91,7 @@ impl Leftovers {
             Self { paths: paths.collect(), count: files.len(), saved_in: None, failure: None };
         let is_users = |node: &Node| {
             node.source.is_none()
-                && matches!(node.kind, Kind::Host(host) if host.write && !host.devices)
+                && matches!(node.kind, Kind::Bind(host) if host.write && !host.devices)
         };
         // A workspace does not count: its original is safe, and its patch has what was moved away.
         if plan.nodes.iter().any(is_users) {
@@ -153,7 +153,7 @@ fn find(plan: &Plan, inside: &Path, directory: &OwnedFd, files: &mut Vec<File>) 
         .collect();
     let root = path_of(directory);
     // Without namespaces the home has another path, and is the only directory.
-    let is_home = inside == Path::new(PRIVATE_HOME) || plan.alone.is_some();
+    let is_home = inside == Path::new(PRIVATE_HOME) || plan.landlock_only.is_some();
     let shown = if is_home { Path::new("~") } else { inside };
     let mut pending = vec![PathBuf::new()];
     while let Some(relative) = pending.pop() {

@@ -1,3 +1,3 @@
 #![no_main]
 
-safe_cli_runner::entry_point!(safe_cli_runner::cli::main);
+launcher::entry_point!(safe_cli_runner::cli::main);

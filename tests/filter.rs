@@ -5,9 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use launcher::plan::Instruction;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use safe_cli_runner::plan::Instruction;
 use safe_cli_runner::policy::Origin;
 use safe_cli_runner::policy::syscalls::groups::{GROUPS, UNFILTERABLE, USES};
 use safe_cli_runner::policy::syscalls::{

@@ -82,7 +82,7 @@ mod _native {
         lax: bool,
         config: Option<PathBuf>,
     ) -> PyResult<(OsString, OsString, Option<String>)> {
-        let given = program::Whereabouts { path, lax };
+        let given = program::BinaryLocation { path, lax };
         let found = py.detach(|| program::locate(&Adapter::find(adapter)?, &given, config));
         let (command, program, pin) = found.map_err(|error| exception(py, &error))?;
         Ok((command.into(), program.into(), pin.map(|digest| digest.to_string())))

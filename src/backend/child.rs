@@ -19,7 +19,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::{Changes, Command, Error, request};
-use crate::sys;
+use launcher::sys;
 
 const CHANNEL: i32 = 3;
 

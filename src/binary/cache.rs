@@ -14,8 +14,8 @@ use sha2::{Digest as _, Sha256};
 use super::pin::{Coverage, Digest, Item};
 use super::vet::Vetter;
 use crate::host::{self, Caller};
-use crate::plan::Stamp;
-use crate::sys;
+use launcher::plan::Stamp;
+use launcher::sys;
 
 /// Below this, hashing is about as quick as asking.
 const LEAST_BYTES: u64 = 64 << 10;

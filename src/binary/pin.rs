@@ -16,7 +16,7 @@ use super::cache::{self, Cache};
 use super::vet::Vetter;
 use super::{Error, Program, Role, unreadable};
 use crate::host::{self, Caller, Resolved};
-use crate::plan::Stamp;
+use launcher::plan::Stamp;
 
 const MAX_FILES: usize = 500_000;
 

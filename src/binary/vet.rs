@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{Error, unreadable};
 use crate::host::{Caller, Resolved};
-use crate::{hooks, sys};
+use launcher::{hooks, sys};
 
 pub(super) struct Vetter<'a> {
     caller: &'a Caller,

@@ -12,10 +12,10 @@ use super::{pin, review, run, schema, smoke, workspace};
 use crate::binary::Digest;
 use crate::headless::{self, Format};
 use crate::host::Caller;
+use crate::planner::Isolation;
 use crate::policy::format::{Cpus, Limits, Seconds};
 use crate::policy::network::Network;
 use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
-use crate::resolve::Isolation;
 use crate::settings::Source;
 
 /// Run commands in a small, fast, unprivileged Linux sandbox

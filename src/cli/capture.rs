@@ -14,7 +14,7 @@ use super::print::Patient;
 use crate::headless::exec::Encoder;
 use crate::headless::{Format, Lines};
 use crate::report::{REFUSED, Report};
-use crate::sys;
+use launcher::sys;
 
 /// In base 64, a line is then about as long as a pipe holds.
 const CHUNK: usize = 48 << 10;

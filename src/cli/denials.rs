@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::print::quoted;
-use crate::egress::{self, Summary};
 use crate::observe::{Access, Denial, Flag, Remedy, Subject};
 use crate::{policy, report};
+use egress::{self, Summary};
 
 /// The report has them all.
 const MAX_ROWS: usize = 40;

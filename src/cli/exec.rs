@@ -13,19 +13,20 @@ use super::capture::Capture;
 use super::denials;
 use super::print::{quoted, say, say_all};
 use super::refusal::Refusal;
-use crate::egress::Gateway;
 use crate::headless::Format;
 use crate::host::{self, Caller, Destination};
-use crate::launcher::{self, Ending, Outcome, Sandbox};
 use crate::leftovers::{self, Leftovers};
 use crate::observe::{self, Tracer};
+use crate::planner::landlock_only::NOT_HELD;
+use crate::planner::{self, Isolation, Prepared, Request};
 use crate::policy::Origin;
 use crate::report::{self, REFUSED, Report};
-use crate::resolve::alone::NOT_HELD;
-use crate::resolve::{self, Isolation, Prepared, Request};
 use crate::review::verify;
-use crate::sys;
+use crate::staged::Staged;
 use crate::workspace::{Repo, Source, Workspace, overlay};
+use egress::Gateway;
+use launcher::sys;
+use launcher::{self, Ending, Outcome, Sandbox};
 
 struct Run {
     args: Exec,
@@ -52,11 +53,12 @@ pub struct Program<'a> {
     pub destination: Destination,
     /// The program cancels the run by closing its end, or by shutting that down.
     pub socket: &'a UnixStream,
-    /// Makes a new launch, if a staged sandbox does not fit. It returns only if that fails.
+    /// What the sandbox was staged with, and a function that makes a new launch if that does not
+    /// fit. The function returns only if it fails.
     pub afresh: Option<Afresh<'a>>,
 }
 
-type Afresh<'a> = &'a dyn Fn() -> std::io::Error;
+type Afresh<'a> = (&'a Staged, &'a dyn Fn() -> std::io::Error);
 
 impl Exec {
     fn source_of_workspace(&self) -> Option<Source<'_>> {
@@ -65,7 +67,7 @@ impl Exec {
 }
 
 /// Builds the sandbox that `args` would get now, for a command that comes later.
-pub fn stage(args: &Exec, mut sandbox: Sandbox) -> Option<Sandbox> {
+pub fn stage(args: &Exec, mut sandbox: Sandbox) -> Option<(Sandbox, Staged)> {
     if args.isolation != Isolation::Full
         || args.source_of_workspace().is_some()
         || args.explain_denials
@@ -83,8 +85,10 @@ pub fn stage(args: &Exec, mut sandbox: Sandbox) -> Option<Sandbox> {
         inspects_leftovers: true,
         ..Request::default()
     };
-    sandbox.stage(resolve::prepare(&caller, &policy, request).ok()?.plan).ok()?;
-    Some(sandbox)
+    let plan = planner::prepare(&caller, &policy, request).ok()?.plan;
+    let staged = Staged::new(plan.clone());
+    sandbox.stage(&plan).ok()?;
+    Some((sandbox, staged))
 }
 
 /// `sandbox` is one that was begun early.
@@ -166,7 +170,7 @@ impl Run {
         // Not even a refusal is written through a link, until the policy shows that it is the user's.
         for directory in host_outputs.iter().filter(|directory| !directory.links.is_empty()) {
             let policy = policy.as_ref().map_err(|error| Refusal(REFUSED, error.to_string()))?;
-            resolve::check_output(caller, policy, Origin::Flag("--report"), directory)?;
+            planner::check_output(caller, policy, Origin::Flag("--report"), directory)?;
         }
         self.destination = destination.or(self.destination.take());
         settings?;
@@ -180,7 +184,7 @@ impl Run {
             early => early.unwrap_or_else(Sandbox::prepare),
         };
         if isolation == Isolation::Landlock && args.source_of_workspace().is_some() {
-            return Err(resolve::Error::NeedsNamespaces {
+            return Err(planner::Error::NeedsNamespaces {
                 what: "--repo".into(),
                 instead: "work in a clone",
             }
@@ -207,9 +211,11 @@ impl Run {
             ..Request::default()
         };
         repo.iter().for_each(|repo| repo.complete(caller, &policy, &mut request));
-        let mut prepared = resolve::prepare(caller, &policy, request)?;
+        let mut prepared = planner::prepare(caller, &policy, request)?;
         let mut sandbox = sandbox?;
-        if let Some(afresh) = afresh.filter(|_| !sandbox.is_staged_for(&prepared.plan)) {
+        if let Some((staged, afresh)) = afresh
+            && !(sandbox.is_waiting() && staged.is_for(&prepared.plan))
+        {
             drop(sandbox);
             let cause = host::describe(&afresh());
             return Err(Refusal(REFUSED, format!("starting a new sandbox failed: {cause}")));

@@ -23,11 +23,11 @@ use crate::backend::request;
 use crate::confined_git;
 use crate::container;
 use crate::headless::Format;
-use crate::launcher::{Sandbox, guest};
+use crate::planner::Isolation;
 use crate::report::REFUSED;
-use crate::resolve::Isolation;
 use crate::review::verify;
 use crate::runner::worker;
+use launcher::{Sandbox, container_init};
 
 /// For the man pages and the shell completions.
 pub fn command() -> clap::Command {
@@ -36,7 +36,7 @@ pub fn command() -> clap::Command {
 
 /// Returns the exit status.
 pub fn main() -> u8 {
-    if crate::sys::settle_in().is_err() {
+    if launcher::sys::settle_in().is_err() {
         return REFUSED;
     }
     let mut words = std::env::args_os().skip(1);
@@ -48,9 +48,9 @@ pub fn main() -> u8 {
         Some(worker::verify::VERIFY) => {
             return worker::verify::main(words.next().unwrap_or_default());
         }
-        Some(worker::TRIAL) => return worker::trial(words.next().unwrap_or_default()),
-        Some(container::GUEST) => {
-            return guest::run(words.next().unwrap_or_default().as_ref()).is_err().into();
+        Some(worker::PROBE) => return worker::probe(words.next().unwrap_or_default()),
+        Some(container::CONTAINER_INIT) => {
+            return container_init::run(words.next().unwrap_or_default().as_ref()).is_err().into();
         }
         Some(confined_git::SUBCOMMAND) => {
             return confined_git::main(&words.next().unwrap_or_default());

@@ -2,9 +2,9 @@
 
 use nix::errno::Errno;
 
-use crate::launcher::{self, Layer};
 use crate::report::{NOT_EXECUTABLE, NOT_FOUND, REFUSED};
-use crate::{binary, doctor, policy, resolve, runner, settings, workspace};
+use crate::{binary, doctor, planner, policy, runner, settings, workspace};
+use launcher::{self, Layer};
 
 pub struct Refusal(pub u8, pub String);
 
@@ -54,11 +54,11 @@ impl From<runner::Error> for Refusal {
     }
 }
 
-impl From<resolve::Error> for Refusal {
-    fn from(error: resolve::Error) -> Self {
+impl From<planner::Error> for Refusal {
+    fn from(error: planner::Error) -> Self {
         match error {
-            resolve::Error::Binary(error) => error.into(),
-            resolve::Error::Launcher(error) => error.into(),
+            planner::Error::Binary(error) => error.into(),
+            planner::Error::Launcher(error) => error.into(),
             _ => Self(REFUSED, error.to_string()),
         }
     }

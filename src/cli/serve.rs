@@ -21,9 +21,9 @@ use super::exec::{self, Program};
 use super::usage;
 use crate::backend::request::{self, Context};
 use crate::host::Destination;
-use crate::launcher::{self, Sandbox};
 use crate::report::{REFUSED, Report};
-use crate::{hooks, sys};
+use launcher::{self, Sandbox};
+use launcher::{hooks, sys};
 
 /// How long a prepared sandbox waits. A later command gets a new one.
 const IDLE: Duration = Duration::from_secs(300);
@@ -113,12 +113,12 @@ fn wait_for_command(
         poll(&mut [PollFd::new(mounts.as_fd(), PollFlags::POLLPRI)], PollTimeout::ZERO) == Ok(0)
     };
     match staged.filter(|(.., mounts)| context == Context::current() && is_unchanged(mounts)) {
-        Some((sandbox, mut args, _)) => {
+        Some(((sandbox, staged), mut args, _)) => {
             args.command.clone_from(&command);
             Ok(exec::run(
                 args,
                 Some(Ok(sandbox)),
-                Some(Program { destination, socket, afresh: Some(&afresh) }),
+                Some(Program { destination, socket, afresh: Some((&staged, &afresh)) }),
             ))
         }
         None => Err(afresh()),

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::{self, Caller};
 use crate::report::REFUSED;
-use crate::sys;
+use launcher::sys;
 
 /// The hidden subcommand. Its argument is `full` or `landlock`.
 pub const SUBCOMMAND: &str = "__git";

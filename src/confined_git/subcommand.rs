@@ -13,14 +13,15 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 
 use super::{EMPTY_REPOSITORY, Job};
-use crate::egress::Gateway;
+use crate::doctor;
 use crate::host::Caller;
-use crate::launcher::{Ending, Sandbox};
+use crate::planner::{self, Isolation, Request};
 use crate::policy::format::Seconds;
 use crate::policy::{Composer, Origin, Place, Policy, Variable};
 use crate::report::REFUSED;
-use crate::resolve::{self, Isolation, Request};
-use crate::{doctor, hooks};
+use egress::Gateway;
+use launcher::hooks;
+use launcher::{Ending, Sandbox};
 
 const ORIGIN: Origin = Origin::Flag("safe-cli's own git");
 
@@ -67,7 +68,7 @@ fn confine(isolation: Isolation) -> Result<u8, Box<dyn std::error::Error>> {
         is_own_git: true,
         ..Request::default()
     };
-    let mut prepared = resolve::prepare(&caller, &policy, request)?;
+    let mut prepared = planner::prepare(&caller, &policy, request)?;
 
     let (mut egress, mut gateway) = (prepared.egress.take(), None);
     let mut serve = |listeners| {

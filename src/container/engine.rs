@@ -10,10 +10,10 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{getegid, geteuid};
 use sha2::{Digest, Sha256};
 
-use super::layout::{DOOR, Layout, PROGRAM};
-use super::{Error, GUEST};
+use super::layout::{CONTROL_SOCKET, Layout, PROGRAM};
+use super::{CONTAINER_INIT, Error};
 use crate::host::Caller;
-use crate::plan::HOSTNAME;
+use launcher::plan::HOSTNAME;
 
 const COMMON: [&str; 11] = [
     "run",
@@ -136,7 +136,7 @@ impl Engine {
         } else {
             command.arg(self.image(layout)?);
         }
-        command.args([PROGRAM, GUEST, DOOR]);
+        command.args([PROGRAM, CONTAINER_INIT, CONTROL_SOCKET]);
         Ok(command)
     }
 

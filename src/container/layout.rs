@@ -6,10 +6,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use crate::plan::{Execute, Kind, Mask, Node, Plan, SEARCH_ONLY};
+use launcher::plan::{Execute, Kind, Mask, Node, Plan, SEARCH_ONLY};
 
 pub const PROGRAM: &str = "/.safe-cli/init";
-pub const DOOR: &str = "/.safe-cli/door";
+pub const CONTROL_SOCKET: &str = "/.safe-cli/control";
 /// Every engine has these.
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
@@ -29,7 +29,7 @@ enum Beneath {
 }
 
 impl Layout {
-    pub fn new(plan: &Plan, scratch: &Path, door: &Path) -> Result<Self, Error> {
+    pub fn new(plan: &Plan, scratch: &Path, control_socket: &Path) -> Result<Self, Error> {
         let beyond = |what: &str, path: &Path| {
             Error(format!(
                 "a container engine cannot hold {what}, as at {}; use the OS tier",
@@ -57,7 +57,7 @@ impl Layout {
                 || *kind == Kind::Cgroup
                 || path.starts_with("/dev") && !path.starts_with("/dev/shm");
             match kind {
-                Kind::Host(host)
+                Kind::Bind(host)
                     if host.devices
                         && !DEVICES.iter().any(|name| *path == Path::new("/dev").join(name)) =>
                 {
@@ -75,17 +75,17 @@ impl Layout {
                     layout.skeleton.push((path.clone(), None));
                 }
                 // Without a `noexec` mount, the loader could be used to start it.
-                Kind::Host(host) if host.write && host.execute == Execute::No => {
+                Kind::Bind(host) if host.write && host.execute == Execute::No => {
                     return Err(beyond("a writable grant under an execution limit", path));
                 }
-                Kind::Host(host) => {
+                Kind::Bind(host) => {
                     if let Some(point) = made {
                         if host.directory { fs::create_dir(point) } else { fs::write(point, "") }?;
                     }
                     layout.bind(node.on_host(), path, host.write)?;
                     mounts.push((path, Beneath::Host));
                 }
-                Kind::Private { execute } => {
+                Kind::Tmpfs { execute } => {
                     made.map(fs::create_dir).transpose()?;
                     let (size, execute) =
                         (plan.limits.private_bytes, if *execute { "exec" } else { "noexec" });
@@ -116,7 +116,7 @@ impl Layout {
             layout.bind(held.on_host(), &held.path, true)?;
         }
         layout.bind(&std::env::current_exe()?, Path::new(PROGRAM), false)?;
-        layout.bind(door, Path::new(DOOR), true)?;
+        layout.bind(control_socket, Path::new(CONTROL_SOCKET), true)?;
         Ok(layout)
     }
 

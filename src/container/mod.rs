@@ -17,11 +17,11 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use self::layout::Layout;
-use crate::plan::Plan;
-use crate::{host, launcher};
+use crate::host;
+use launcher::plan::Plan;
 
 /// The subcommand that runs as pid 1.
-pub const GUEST: &str = "__guest";
+pub const CONTAINER_INIT: &str = "__container-init";
 /// For the engine to remove a container whose processes are dead.
 const CLEARING: Duration = Duration::from_millis(1500);
 
@@ -64,9 +64,10 @@ impl Container {
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in("/dev/shm")?;
         let scratch = Scratch(scratch.keep());
-        let [door, log] = ["door", "log"].map(|name| scratch.0.join(name));
-        let listener = UnixListener::bind(&door)?;
-        let mut command = engine.run(&Layout::new(plan, &scratch.0, &door)?, &scratch.0)?;
+        let [control_socket, log] = ["control", "log"].map(|name| scratch.0.join(name));
+        let listener = UnixListener::bind(&control_socket)?;
+        let mut command =
+            engine.run(&Layout::new(plan, &scratch.0, &control_socket)?, &scratch.0)?;
         let client = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -88,7 +89,7 @@ impl Container {
 }
 
 impl Drop for Container {
-    /// A client that is still starting is left to finish: its pid 1 finds no door, and exits.
+    /// A client that is still starting is left to finish: its pid 1 finds no control socket, and exits.
     fn drop(&mut self) {
         let began = Instant::now();
         while matches!(self.client.try_wait(), Ok(None)) && began.elapsed() < CLEARING {

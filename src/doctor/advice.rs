@@ -4,7 +4,7 @@ use std::path::Path;
 
 use nix::errno::Errno;
 
-use crate::launcher::Layer;
+use launcher::Layer;
 
 /// What each Landlock ABI added, and what holds in its place on an older kernel.
 const LANDLOCK_FEATURES: [(u8, &str, &str); 7] = [

@@ -6,7 +6,7 @@ mod probes;
 pub use advice::landlock_lacks;
 pub use probes::examine;
 
-use crate::launcher::{self, Layer};
+use launcher::{self, Layer};
 
 /// The error, and its fix if one is known.
 pub fn advise(error: &launcher::Error) -> String {

@@ -13,12 +13,13 @@ use nix::unistd::{getegid, geteuid, sethostname};
 
 use super::{Check, advice};
 use crate::host::{self, Caller};
-use crate::launcher::{self, Layer};
-use crate::plan::HOSTNAME;
+use crate::planner;
 use crate::policy::syscalls::{self, Arch, Conditions, Table};
 use crate::policy::{Composer, Origin};
 use crate::settings::Source;
-use crate::{resolve, sys};
+use launcher::plan::HOSTNAME;
+use launcher::sys;
+use launcher::{self, Layer};
 
 const NAMESPACES: [(&str, Clone); 7] = [
     ("user namespace", Clone::CLONE_NEWUSER),
@@ -121,7 +122,7 @@ fn seccomp() -> Check {
 fn cgroup() -> Check {
     let mut caller = Caller::current();
     let found = Source::default().open(&mut caller).map_err(|error| error.to_string());
-    let found = found.and_then(|_| resolve::cgroup::find(&caller, &["cpu", "memory", "pids"]));
+    let found = found.and_then(|_| planner::cgroup::find(&caller, &["cpu", "memory", "pids"]));
     let fix = found.is_err().then(|| "limits on memory and CPU need one; see docs/hosts.md".into());
     Check {
         name: "delegated cgroup",

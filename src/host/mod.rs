@@ -9,6 +9,7 @@ mod walk;
 
 pub use account::Account;
 pub use destination::Destination;
+pub use launcher::describe;
 pub use seen::Seen;
 pub use walk::{Link, Resolved};
 
@@ -24,7 +25,7 @@ use std::{env, fs};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use self::walk::Walker;
-use crate::plan::Stamp;
+use launcher::plan::Stamp;
 
 pub struct Caller {
     pub account: Account,
@@ -187,24 +188,4 @@ pub fn takes_writes(stream: impl AsFd) -> bool {
 /// False if `stream` is a pipe, socket or terminal whose far end is gone.
 pub fn has_reader(stream: impl AsFd) -> bool {
     poll(&mut [PollFd::new(stream.as_fd(), PollFlags::empty())], PollTimeout::ZERO) != Ok(1)
-}
-
-/// An error as people should read it, without the number that `std` appends.
-pub fn describe(error: &io::Error) -> String {
-    error
-        .raw_os_error()
-        .map_or_else(|| error.to_string(), |code| nix::Error::from_raw(code).desc().into())
-}
-
-/// Where Debian, Red Hat, SUSE and Alpine keep the system's CA certificates.
-pub const BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-
-/// As PEM.
-pub fn system_certificates() -> Vec<u8> {
-    BUNDLES.into_iter().find_map(|path| read_settings(Path::new(path)).ok()).unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use nix::time::ClockId;
 
-use crate::plan::Stamp;
+use launcher::plan::Stamp;
 
 pub struct Seen {
     pub(super) names: Vec<(PathBuf, Option<Metadata>)>,

@@ -13,7 +13,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{FileStat, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use crate::sys;
+use launcher::sys;
 
 /// An error, and where it was.
 pub type Failure = (PathBuf, std::io::Error);

@@ -7,11 +7,11 @@ use super::ahead::is_builder;
 use super::evidence::{self, Finding, Lacked};
 use super::lack::{Lack, Need, View};
 use super::process::{Process, Target};
-use super::{Access, Flag, Observations, scope, sensitive, trial};
+use super::{Access, Flag, Observations, probe, scope, sensitive};
 use crate::host::Caller;
+use crate::planner::{self, Home, Prepared};
 use crate::policy::syscalls::groups::{GROUPS, SETID_MODE, UNFILTERABLE};
 use crate::policy::{PathRule, Policy};
-use crate::resolve::{self, Home, Prepared};
 
 /// The built-in policies that grant a toolchain.
 const TOOLCHAINS: [&str; 4] = ["git", "node", "python", "rust"];
@@ -297,7 +297,7 @@ impl Adviser<'_> {
             return;
         }
         for name in TOOLCHAINS {
-            let Ok(toolchain) = trial::built_in(name, self.view) else { continue };
+            let Ok(toolchain) = probe::built_in(name, self.view) else { continue };
             let has =
                 |program: &Path| toolchain.programs.iter().any(|it| program.ends_with(&it.value));
             let calls_for_it = |it: &Wanted| match it.lack.need {
@@ -308,7 +308,7 @@ impl Adviser<'_> {
                 continue;
             }
             let flag = Flag::Policy(name);
-            let Ok(Prepared { tree, .. }) = trial::plan(self.policy, [&flag], None, self.view)
+            let Ok(Prepared { tree, .. }) = probe::plan(self.policy, [&flag], None, self.view)
             else {
                 continue;
             };
@@ -408,11 +408,11 @@ impl Adviser<'_> {
         }
         let command = (lack.need == Need::StartByName).then_some(&*lack.path);
         let plan =
-            |flags: &[Flag]| trial::plan(self.policy, accepted.iter().chain(flags), command, view);
+            |flags: &[Flag]| probe::plan(self.policy, accepted.iter().chain(flags), command, view);
         let mut flags = vec![flag.clone()];
         let denies = match plan(&flags) {
             Ok(planned) => planned.denies,
-            Err(resolve::Error::Binary(_)) if matches!(flag, Flag::Policy(_)) => return Ok(flags),
+            Err(planner::Error::Binary(_)) if matches!(flag, Flag::Policy(_)) => return Ok(flags),
             Err(error) => return Err(Remedy::Refused(error.to_string())),
         };
         secrets.retain(|secret| denies.origin(secret).is_none());

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::lack::{Lack, Need, View};
 use super::process::{Miss, Process, Target};
 use super::{Access, Observations, ahead, scope};
+use crate::planner::Home;
 use crate::policy::syscalls::groups::{UNFILTERABLE, WITH_FALLBACK};
-use crate::resolve::Home;
 
 /// The C library and language runtimes look for these in every program, and do without them.
 #[rustfmt::skip]

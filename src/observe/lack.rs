@@ -13,8 +13,8 @@ use nix::unistd::{AccessFlags, access};
 use super::{Access, scope, sensitive};
 use crate::binary::{Inspector, Program};
 use crate::host::{Caller, Resolved};
-use crate::plan::{Execute, Kind};
-use crate::resolve::{Prepared, Tree, UNGRANTED};
+use crate::planner::{Prepared, Tree, UNGRANTED};
+use launcher::plan::{Execute, Kind};
 
 /// Something that the host has and the sandbox withheld.
 #[derive(Clone)]
@@ -101,7 +101,7 @@ impl<'a> View<'a> {
         if wanted == Access::Reshape || wanted == Access::Write && found.about.is_none() {
             let parent = found.path.parent()?;
             let is_private =
-                matches!(tree.cover(parent), Some((own, Kind::Private { .. })) if own == parent);
+                matches!(tree.cover(parent), Some((own, Kind::Tmpfs { .. })) if own == parent);
             // Git's config and the like are replaced by a rename, which their mounts refuse.
             if tree.writable(parent) {
                 return (found.about.is_some() && !tree.writable(&found.path))

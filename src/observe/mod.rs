@@ -3,7 +3,7 @@
 //!
 //! `tracer` keeps a `Process` for each program. `lack` finds the misses that the sandbox caused,
 //! `evidence` those that mattered, and `ahead` those that would come next. `denials` finds the flags
-//! for them: `scope` chooses how much to grant, `sensitive` what never to suggest, and `trial` plans
+//! for them: `scope` chooses how much to grant, `sensitive` what never to suggest, and `probe` plans
 //! with the result.
 
 mod ahead;
@@ -12,11 +12,11 @@ mod denials;
 mod evidence;
 mod flag;
 mod lack;
+mod probe;
 mod process;
 mod scope;
 mod sensitive;
 mod tracer;
-mod trial;
 
 pub use denials::{Denial, Remedy, Subject, explain};
 pub use flag::Flag;

@@ -19,10 +19,10 @@ use nix::unistd::Pid;
 use super::calls::{self, Operand};
 use super::process::{Process, Target};
 use super::{Access, Observations};
+use crate::planner::REFUSALS;
 use crate::policy::syscalls::groups::{NEW_PROCESS, NEW_THREAD, UNIX_SOCKET};
 use crate::policy::syscalls::{Table, Verdict};
-use crate::resolve::REFUSALS;
-use crate::sys::{self, CallStop, Trace};
+use launcher::sys::{self, CallStop, Trace};
 
 const MAX_PATHS: usize = 100_000;
 const MAX_MISSES: usize = 500_000;

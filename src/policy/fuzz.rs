@@ -1,12 +1,12 @@
 //! Fuzz targets for policies and host names.
 
-use super::address::{Host, Pattern, Target};
-use super::route::BaseUrl;
 use super::syscalls::{self, Arch, Conditions, Table, oci};
 use super::{BUILT_IN, Policy, compose};
 use crate::fuzz::texts;
 use crate::host::Caller;
 use crate::jsonc;
+use egress::address::{Host, Pattern, Target};
+use egress::route::BaseUrl;
 
 pub fn document(bytes: &[u8]) {
     let mut policy = Policy::default();

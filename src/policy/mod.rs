@@ -1,6 +1,5 @@
 //! Policies: their format, and how files and flags compose into one.
 
-pub mod address;
 mod compose;
 mod entry;
 pub mod format;
@@ -8,7 +7,7 @@ pub mod format;
 pub(crate) mod fuzz;
 pub mod network;
 mod pattern;
-pub mod route;
+mod route;
 mod source;
 pub mod syscalls;
 mod variables;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU16;
 
-use super::address::{Host, Pattern};
-use super::route::{BaseUrl, Route};
 use super::source::Source;
 use super::{Error, Origin, PathRule, Rule, format, unknown};
+use egress::address::{Host, Pattern};
+use egress::route::{BaseUrl, Route};
 
 const SHIPPED_ROUTES: Source =
     Source::BuiltIn("routes", include_str!("../../policies/routes.json"));

@@ -12,12 +12,12 @@ use serde::Serialize;
 
 use crate::binary::Coverage;
 use crate::doctor;
-use crate::launcher::{Ending, NAMESPACES, Outcome, Stream};
 use crate::leftovers::Leftovers;
 use crate::observe::Access;
-use crate::resolve::alone::NOT_HELD;
-use crate::resolve::{Blocked, Prepared};
+use crate::planner::landlock_only::NOT_HELD;
+use crate::planner::{Blocked, Prepared};
 use crate::workspace::Changes;
+use launcher::{Ending, NAMESPACES, Outcome, Stream};
 
 pub const OUTPUT_LIMIT: u8 = 123;
 pub const TIMEOUT: u8 = 124;
@@ -237,7 +237,7 @@ impl Enforced {
     /// The launcher starts a command only with every part of its Plan in force.
     fn by(Prepared { plan, pin, .. }: &Prepared) -> Self {
         let (limits, cgroup, is_full) =
-            (plan.limits, plan.cgroup.clone().unwrap_or_default(), plan.alone.is_none());
+            (plan.limits, plan.cgroup.clone().unwrap_or_default(), plan.landlock_only.is_none());
         let counts = [
             ("max_stdout_bytes", limits.stdout_bytes),
             ("max_stderr_bytes", limits.stderr_bytes),

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Denial, Report};
-use crate::egress::{Config, Limits, Service, Summary};
 use crate::observe::Access;
+use egress::{Config, Limits, Service, Summary};
 
 /// The ways out that a run had.
 #[derive(Serialize, JsonSchema)]

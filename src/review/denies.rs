@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use super::Source;
 use super::patterns::Patterns;
 use crate::host::{Caller, Resolved};
+use crate::planner::Denies;
 use crate::policy::{DenyPattern, Origin, Policy, Rule};
-use crate::resolve::Denies;
 
 pub struct Denied<'a> {
     pub source: Source,

@@ -4,8 +4,8 @@ use libc::{BPF_ALU, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD};
 use nix::errno::Errno;
 use serde::Serialize;
 
-use crate::plan::Instruction;
 use crate::policy::syscalls::{ARCH, ARGUMENTS, Arch, NUMBER};
+use launcher::plan::Instruction;
 
 #[derive(Serialize)]
 pub struct Line {

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use super::survey::Key;
 use super::{Source, Survey};
 use crate::host::Resolved;
-use crate::plan::{Execute, Kind};
+use crate::planner::{Home, PRIVATE_HOME, SOCKET_ABI, UNGRANTED};
 use crate::policy::PathRule;
 use crate::policy::syscalls::groups::UNIX_SOCKET;
-use crate::resolve::{Home, PRIVATE_HOME, SOCKET_ABI, UNGRANTED};
+use launcher::plan::{Execute, Kind};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Whose {
@@ -145,8 +145,7 @@ impl Survey<'_> {
         let is_device = kind.is_char_device() || kind.is_block_device();
         if is_device || kind.is_fifo() {
             let is_writable = |kind: &Kind| {
-                matches!(kind, Kind::Private { .. })
-                    || matches!(kind, Kind::Host(host) if host.write)
+                matches!(kind, Kind::Tmpfs { .. }) || matches!(kind, Kind::Bind(host) if host.write)
             };
             reach.read = !is_device || reach.devices;
             reach.write = reach.read
@@ -172,10 +171,10 @@ impl Survey<'_> {
         };
         let nothing = |whose| Reach { read: false, ..reach(whose, false, false) };
         match nodes.next() {
-            Some((_, &Kind::Host(host))) => {
+            Some((_, &Kind::Bind(host))) => {
                 let (is_held, syscalls) = (self.abi() >= SOCKET_ABI, &self.policy.syscalls);
                 let is_named = host.connect
-                    || nodes.any(|(_, kind)| matches!(kind, Kind::Host(above) if above.connect));
+                    || nodes.any(|(_, kind)| matches!(kind, Kind::Bind(above) if above.connect));
                 Reach {
                     load: host.execute != Execute::No,
                     connect: if is_held {
@@ -187,11 +186,11 @@ impl Survey<'_> {
                     ..reach(Whose::Hosts, host.write, host.execute == Execute::Run)
                 }
             }
-            Some((_, &Kind::Private { execute })) => reach(Whose::Private, true, execute),
+            Some((_, &Kind::Tmpfs { execute })) => reach(Whose::Private, true, execute),
             Some((_, &Kind::Proc { writable })) => reach(Whose::Furnished, writable, false),
-            Some((_, Kind::Terminals)) => reach(Whose::Furnished, true, false),
+            Some((_, Kind::Devpts)) => reach(Whose::Furnished, true, false),
             Some((at, Kind::File(_))) if at == path => match nodes.next() {
-                Some((_, Kind::Private { .. })) => reach(Whose::Private, true, false),
+                Some((_, Kind::Tmpfs { .. })) => reach(Whose::Private, true, false),
                 _ => reach(Whose::Furnished, false, false),
             },
             Some((_, Kind::Cgroup)) => reach(Whose::Furnished, false, false),

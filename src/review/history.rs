@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Survey;
 use crate::confined_git::{self, Git};
 use crate::host::Caller;
-use crate::resolve::GitDirectories;
+use crate::planner::GitDirectories;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 

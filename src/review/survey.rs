@@ -10,13 +10,12 @@ use super::Source;
 use super::denies::{self, Denied};
 use super::patterns::Patterns;
 use crate::host::Caller;
-use crate::launcher;
-use crate::plan::Kind;
-use crate::policy::address::Pattern;
+use crate::planner::{self, Error, Isolation, Prepared, Request};
 use crate::policy::format::Limits;
-use crate::policy::route::Route;
 use crate::policy::{self, Composer, Origin, PathRule, Policy, Rule, Variable};
-use crate::resolve::{self, Error, Isolation, Prepared, Request};
+use egress::address::Pattern;
+use egress::route::Route;
+use launcher::plan::Kind;
 
 #[derive(Default, Clone)]
 pub struct Options {
@@ -98,7 +97,7 @@ impl<'a> Survey<'a> {
         let abi = options.landlock_abi.or(found).unwrap_or(1);
         let prepare = |lenient| {
             let command = options.command.iter().map(Into::into).collect();
-            resolve::prepare(
+            planner::prepare(
                 caller,
                 policy,
                 Request {
@@ -186,7 +185,7 @@ impl<'a> Survey<'a> {
     pub(super) fn home_links(&self) -> impl Iterator<Item = (&Path, &Path)> {
         self.prepared.plan.nodes.iter().filter_map(|node| match &node.kind {
             Kind::Link(target) | Kind::View { of: target, .. }
-                if node.path.starts_with(resolve::PRIVATE_HOME) =>
+                if node.path.starts_with(planner::PRIVATE_HOME) =>
             {
                 Some((&*node.path, &**target))
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::channel::{Job, Secret};
-use super::program::Whereabouts;
+use super::program::BinaryLocation;
 use super::{Call, Code, Credential, Error, Lockdown, RunnerConfig, Sandbox};
 use crate::settings::Source;
 
@@ -64,7 +64,7 @@ pub(super) async fn job(config: &RunnerConfig, call: Call, deltas: bool) -> Resu
         system_prompt: texts.system.into(),
         idle: None,
         deltas,
-        binary: Whereabouts { path, lax: config.allow_path_lookup },
+        binary: BinaryLocation { path, lax: config.allow_path_lookup },
         secret,
         container_engine: config.container_engine.clone(),
         timeout: config.timeout,

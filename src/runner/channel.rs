@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::program::Whereabouts;
+use super::program::BinaryLocation;
 use super::wire::Wanted;
 use super::{Adapter, Agent, AuditEvent, Code, Error, Step, Warning, Work};
 use crate::settings::{Price, Source};
@@ -16,7 +16,7 @@ use crate::settings::{Price, Source};
 /// The worker's subcommand. Its arguments are our version and the tier.
 pub const WORKER: &str = "__call";
 /// The subcommand that tries the tier that it is given, and prints the result.
-pub const TRIAL: &str = "__try";
+pub const PROBE: &str = "__try";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// It holds the key and the prompt, so it has no `Debug`.
@@ -30,7 +30,7 @@ pub struct Job {
     /// The call is yet to come, and is awaited this long. The texts only show which are empty.
     pub idle: Option<Duration>,
     pub deltas: bool,
-    pub binary: Whereabouts,
+    pub binary: BinaryLocation,
     pub secret: Secret,
     pub container_engine: Option<PathBuf>,
     pub timeout: Duration,

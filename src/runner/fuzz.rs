@@ -10,9 +10,9 @@ use super::adapters::format::{Description, Output};
 use super::facts::{Fact, Facts};
 use super::wire::{self, Rules, StandIn};
 use super::{Agent, gate, transcript};
-use crate::egress::fuzz::{drain, in_pieces};
-use crate::egress::{Head, Warden};
 use crate::fuzz::texts;
+use egress::fuzz::{drain, in_pieces};
+use egress::{Head, Inspector};
 
 const PATHS: [&str; 4] = ["/messages", "/responses", "/chat/completions", "/m:generateContent"];
 /// For each path, a request that offers a tool.
@@ -36,7 +36,8 @@ pub fn wire(bytes: &[u8]) {
     for (index, path) in PATHS.into_iter().enumerate() {
         let head = || Head { path: path.into(), ..Head::default() };
         let (facts, mut heard) = mpsc::unbounded_channel();
-        let locked = wire::Warden::new(Rules::default(), Arc::new(texts().into()), facts.clone());
+        let locked =
+            wire::Inspector::new(Rules::default(), Arc::new(texts().into()), facts.clone());
         if let Ok((sent, _)) = locked.admit(&mut head(), bytes) {
             assert!(!has_member(&serde_json::from_slice(&sent).expect("we wrote it"), "tools"));
         }
@@ -58,7 +59,7 @@ pub fn wire(bytes: &[u8]) {
             assert!(split.is_some_and(|split| whole.starts_with(&split)));
         }
 
-        let agent = wire::agent::Warden::new(Rules::default(), texts(), Agent::new(""), facts);
+        let agent = wire::agent::Inspector::new(Rules::default(), texts(), Agent::new(""), facts);
         let (_, number) =
             agent.admit(&mut head(), TURNS[index].as_bytes()).expect("it is harmless");
         agent

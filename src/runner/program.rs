@@ -13,7 +13,7 @@ use crate::text::quoted;
 
 /// What the config says of a CLI.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Whereabouts {
+pub struct BinaryLocation {
     pub path: Option<PathBuf>,
     /// Look on `PATH`, and vet nothing that is not pinned.
     pub lax: bool,
@@ -33,7 +33,7 @@ impl Cli {
     pub fn choose(
         caller: &Caller,
         adapter: &Adapter,
-        given: &Whereabouts,
+        given: &BinaryLocation,
         settings: &Settings,
         config: Option<&Path>,
     ) -> Result<Self, Error> {
@@ -146,7 +146,7 @@ fn pin_command(adapter: &Adapter, command: &Path, config: Option<&Path>) -> Stri
 /// What a call would run, with the same checks: its command, the program behind that, and its pin.
 pub fn locate(
     adapter: &Adapter,
-    given: &Whereabouts,
+    given: &BinaryLocation,
     config: Option<PathBuf>,
 ) -> Result<(PathBuf, PathBuf, Option<Digest>), Error> {
     let (mut caller, source) =

@@ -56,7 +56,7 @@ pub async fn probe(launcher: Option<&Path>) -> Probe {
     let tier = async |tier: Sandbox| {
         let mut trial = worker(launcher);
         let ended = trial
-            .args([channel::TRIAL, tier.name()])
+            .args([channel::PROBE, tier.name()])
             .stdin(Stdio::piped())
             .kill_on_drop(true)
             .output()

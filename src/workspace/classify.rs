@@ -12,7 +12,7 @@ use super::record::{Change, Class};
 use super::{Error, at, compare};
 use crate::confined_git::Git;
 use crate::host::{self, Caller, tree};
-use crate::resolve::{self, GitDirectories, Obeyed};
+use crate::planner::{self, GitDirectories, Obeyed};
 
 /// Sets the class of each change. `run` is the run's directory.
 pub fn classify(
@@ -158,7 +158,7 @@ fn ask_git(
     };
     let original = layers.original.join(top);
     let excludes =
-        resolve::excludes(caller, &original, GitDirectories::at(caller, &original).as_ref());
+        planner::excludes(caller, &original, GitDirectories::at(caller, &original).as_ref());
     let mut check = git.command(["check-ignore", "--no-index", "-z", "--stdin"]);
     check.empty_repository(false, &excludes).read(rules).current_dir(rules);
     check.limit_matching(changes.len());

@@ -16,7 +16,7 @@ use super::record::{Class, Entry, Time};
 use super::store::Kept;
 use super::{Error, View, at, compare, index, refs, restore, scan};
 use crate::host::tree;
-use crate::resolve::GitDirectories;
+use crate::planner::GitDirectories;
 
 pub struct Draft<'a> {
     layers: Layers,

@@ -17,7 +17,7 @@ use super::secrets::names::{ENVIRONMENT_MARKERS, PACKAGE_DIRECTORIES};
 use super::store::{FILES, JOURNAL, Kept, ONLY_COPY, RECORD, RUN, Store, USED};
 use super::{Error, blob, compare, find_git};
 use crate::host::{Caller, sensitive};
-use crate::resolve::{GitDirectories, object_stores};
+use crate::planner::{GitDirectories, object_stores};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_AGE: Duration = DAY.saturating_mul(30);

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, access, geteuid};
 
-use crate::resolve::GitSettings;
+use crate::planner::GitSettings;
 
 /// What `core.sharedRepository` does to the mode that the umask gives.
 #[derive(Clone, Copy)]

@@ -15,7 +15,7 @@ use nix::sys::stat::FileStat;
 use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 
 use crate::host::{self, tree};
-use crate::resolve::git_index::{self, CE_NAMEMASK};
+use crate::planner::git_index::{self, CE_NAMEMASK};
 
 // The offsets of an entry's fields. A time is 4 bytes of seconds and 4 of nanoseconds.
 const CTIME: usize = 0;

@@ -12,7 +12,7 @@ use nix::unistd::{getegid, geteuid};
 
 use super::manifest::PathSet;
 use crate::host::{self, Caller, tree};
-use crate::resolve::{self, GitDirectories};
+use crate::planner::{self, GitDirectories};
 
 /// Below both of these, a copy costs little more than a mount, and it is a snapshot.
 const OVERLAY_ENTRIES: usize = 200;
@@ -61,7 +61,7 @@ impl Walk<'_> {
     /// A repository has its own ignore rules alone.
     fn work_tree(&mut self, top: &Path, is_ignored: bool) {
         let git = GitDirectories::at(self.caller, top);
-        let mut rules = vec![parse_rules(top, &resolve::excludes(self.caller, top, git.as_ref()))];
+        let mut rules = vec![parse_rules(top, &planner::excludes(self.caller, top, git.as_ref()))];
         let names = git.iter().flat_map(GitDirectories::tracked).map(|(name, _)| name).collect();
         let outer = std::mem::replace(&mut self.tracked, (top.into(), names));
         let relative = self.relative(top);

@@ -11,7 +11,7 @@ use super::record::Class;
 use super::store::Kept;
 use super::{Error, at};
 use crate::host::{self, Caller};
-use crate::resolve::GitSettings;
+use crate::planner::GitSettings;
 
 const VERSION_LINE: &str = "version https://git-lfs.github.com/spec/v1\n";
 const MAX_POINTER_BYTES: usize = 1024;

@@ -11,8 +11,8 @@ use super::{Error, Workspace, at, recovery};
 use crate::confined_git::Git;
 use crate::host::Caller;
 use crate::host::Destination;
+use crate::planner::{self, Prepared, Request};
 use crate::policy::{Origin, Place, Policy};
-use crate::resolve::{self, Prepared, Request};
 
 /// What a run is to work in.
 #[derive(Clone, Copy)]
@@ -90,7 +90,7 @@ impl Repo {
             .map(|path| Destination::open(caller, path).map_err(|error| unwritable(path, error)))
             .transpose()?;
         if let Some(directory) = patch.as_ref().and_then(Destination::directory) {
-            resolve::check_output(caller, policy, Origin::Flag("--patch"), &directory)
+            planner::check_output(caller, policy, Origin::Flag("--patch"), &directory)
                 .map_err(|error| Error(error.to_string()))?;
         }
 
@@ -104,7 +104,7 @@ impl Repo {
         }
         for path in &secrets.hidden {
             let place = Place { path: path.clone(), optional: true, relative: false };
-            policy.deny.push(resolve::HIDDEN_SECRET.rule(place));
+            policy.deny.push(planner::HIDDEN_SECRET.rule(place));
         }
         Ok(Self { root, start, store, id, written, patch, git, secrets, notes })
     }

@@ -16,7 +16,7 @@ use super::summary::{MAX_LISTED, abridge};
 use super::{Changes, Error, Patch, Repo, View, apply, at, collect, recovery, staged, write_patch};
 use crate::confined_git::Git;
 use crate::host::{Caller, Destination};
-use crate::resolve::Prepared;
+use crate::planner::Prepared;
 
 pub struct Workspace {
     kept: Kept,

@@ -18,8 +18,8 @@ use super::record::{Change, Entry};
 use super::store::{Kept, RUN};
 use super::{Error, Repo, View, at, compare, inventory, overlay};
 use crate::host::Caller;
-use crate::plan::Kind;
-use crate::resolve::Prepared;
+use crate::planner::Prepared;
+use launcher::plan::Kind;
 
 /// The largest file whose contents are saved a second time, in case the host changes it too.
 const MAX_BASE_BYTES: u64 = 8 << 20;
@@ -99,7 +99,7 @@ pub fn build(
 /// The pending changes that this run may not see. A pinned program must be the host's own.
 fn unrestored(kept: &Kept, prepared: &Prepared) -> Result<PathSet, Error> {
     let nodes = prepared.plan.nodes.iter();
-    let pinned = nodes.filter(|node| matches!(node.kind, Kind::Host(host) if host.pinned));
+    let pinned = nodes.filter(|node| matches!(node.kind, Kind::Bind(host) if host.pinned));
     let pinned: PathSet = pinned.map(|node| node.path.clone()).collect();
     let mut unrestored = PathSet::default();
     for Change { path, new, .. } in &kept.record.pending {

@@ -14,7 +14,7 @@ use super::refs::Repository;
 use super::store::Kept;
 use super::{View, index};
 use crate::host::Caller;
-use crate::resolve::GitDirectories;
+use crate::planner::GitDirectories;
 
 const INDEX: &str = "index";
 

@@ -9,8 +9,8 @@ use super::layers::Layers;
 use super::manifest::PathSet;
 use super::{Error, overlay};
 use crate::host::Caller;
-use crate::plan::{Kind, Node, Plan};
-use crate::resolve::{GitDirectories, Prepared};
+use crate::planner::{GitDirectories, Prepared};
+use launcher::plan::{Kind, Node, Plan};
 
 /// The work tree, and then git's directory if that is elsewhere.
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ impl View {
 
     /// What the Plan protects there or git on the host obeys, and so what no apply may change.
     pub(super) fn protected(&self, prepared: &Prepared) -> PathSet {
-        let is_open = |node: &&Node| matches!(node.kind, Kind::Host(host) if host.write);
+        let is_open = |node: &&Node| matches!(node.kind, Kind::Bind(host) if host.write);
         let nodes =
             prepared.plan.nodes.iter().filter(|node| !is_open(node)).map(|node| &*node.path);
         let paths = nodes.chain(prepared.guards.obeyed_in_workspace());
@@ -92,7 +92,7 @@ impl View {
         held.retain(|node| !is_absent(node));
         nodes.retain(|node| !matches!(node.kind, Kind::Mask(_)) || !is_absent(node));
         nodes.retain(|Node { path, kind, create, .. }| {
-            let is_guard = matches!(kind, Kind::Host(host) if !host.write) && !create;
+            let is_guard = matches!(kind, Kind::Bind(host) if !host.write) && !create;
             !(is_guard && self.contains(path) && (is_gits(path) || path.is_symlink()))
         });
         overlay::show(&self.0, &mut prepared.plan)

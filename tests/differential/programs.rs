@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::Mutex;
 use std::thread;
 
-use safe_cli_runner::resolve::SOCKET_ABI;
+use safe_cli_runner::planner::SOCKET_ABI;
 use serde::Deserialize;
 
 use crate::job::{Job, Outcome, Verdict};
@@ -85,7 +85,7 @@ fn cases() -> Vec<(String, Case)> {
 
 #[test]
 fn real_programs_give_the_same_result_or_fail_loudly() {
-    let landlock_abi = safe_cli_runner::launcher::usable_abi().unwrap();
+    let landlock_abi = launcher::usable_abi().unwrap();
     let cases = cases();
     let (pending, finished) = (Mutex::new(cases.iter()), Mutex::new(Vec::new()));
     let next = || pending.lock().unwrap().next();

@@ -5,7 +5,6 @@ mod support;
 #[path = "../support/work_tree.rs"]
 mod work_tree;
 
-mod alone;
 mod backend;
 mod cancel;
 mod denies;
@@ -22,6 +21,7 @@ mod input;
 mod isolation;
 mod json;
 mod kept;
+mod landlock_only;
 mod layers;
 mod limits;
 mod manage;

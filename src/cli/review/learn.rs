@@ -15,12 +15,12 @@ use super::Failure;
 use crate::cli::print::{Patient, say, say_all};
 use crate::cli::{denials, usage};
 use crate::doctor;
-use crate::egress::{Gateway, Reached};
 use crate::host::Caller;
-use crate::launcher::{Ending, Sandbox};
 use crate::observe::{self, Tracer};
-use crate::resolve::{self, Request};
+use crate::planner::{self, Request};
 use crate::review::learn::{self, Given};
+use egress::{Gateway, Reached};
+use launcher::{Ending, Sandbox};
 
 #[derive(Args)]
 pub struct Learn {
@@ -41,7 +41,7 @@ pub fn run(caller: &Caller, args: &Learn) -> Result<u8, Failure> {
     }
     let sandbox = Sandbox::prepare().map_err(|error| doctor::advise(&error))?;
     let policy = learn::observing_policy(caller, &args.given)?;
-    let mut prepared = resolve::prepare(
+    let mut prepared = planner::prepare(
         caller,
         &policy,
         Request { command: args.command.clone(), lenient: true, ..Request::default() },

@@ -16,8 +16,9 @@ use tokio::sync::oneshot;
 
 use self::printer::Printer;
 use crate::headless::{self, About, Event, Format, Profile};
+use crate::host;
 use crate::runner::{self, CliResult, Code, Error, Runner};
-use crate::{hooks, host, sys};
+use launcher::{hooks, sys};
 
 pub const FAILED: u8 = 1;
 

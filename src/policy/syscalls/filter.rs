@@ -7,7 +7,7 @@ use libc::{
 use nix::errno::Errno;
 
 use super::{Decision, Table, Test, UPPER, Verdict};
-use crate::plan::Instruction;
+use launcher::plan::Instruction;
 
 /// Offsets in `struct seccomp_data`.
 pub const NUMBER: u32 = 0;

@@ -1,8 +1,8 @@
 //! From the system calls that a policy names to a seccomp filter.
 
-pub mod alone;
 mod filter;
 pub mod groups;
+pub mod landlock_only;
 pub(super) mod oci;
 pub mod overlay;
 mod rules;

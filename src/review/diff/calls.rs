@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Gains, least_abi};
+use crate::planner::SOCKET_ABI;
 use crate::policy::syscalls::{Arch, Conditions, Decision, Table, Test, UPPER, Verdict};
-use crate::resolve::SOCKET_ABI;
 use crate::review::{Source, Survey};
 
 /// Steps of a search. Past them it gives what it has, so that a doubt counts as a gain.

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Gains;
-use crate::plan::Kind;
-use crate::resolve::{Home, PRIVATE_HOME};
+use crate::planner::{Home, PRIVATE_HOME};
 use crate::review::files::{Reach, Whose};
 use crate::review::survey::{Key, path_rules};
 use crate::review::{Source, Survey};
+use launcher::plan::Kind;
 
 type Right = (&'static str, Key, fn(&Reach) -> bool);
 

@@ -14,8 +14,8 @@ use serde::Serialize;
 use super::survey::{Variables, name_of, path_rules};
 use super::{Options, Source, Survey};
 use crate::host::Caller;
+use crate::planner::{Error, SOCKET_ABI};
 use crate::policy::{Policy, Variable};
-use crate::resolve::{Error, SOCKET_ABI};
 
 #[derive(Serialize)]
 pub struct Change {

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use super::{CLOSED, DENIED, Detail, Explanation, HOME, IDLE, PRIVATE, REACH, READ, RUN};
 use super::{UNENFORCED, WRITE};
-use crate::plan::{Execute, Kind};
+use crate::planner::{Error, Home, Isolation, PRIVATE_HOME};
 use crate::policy::PathRule;
-use crate::resolve::{Error, Home, Isolation, PRIVATE_HOME};
 use crate::review::denies::Cause;
 use crate::review::files::Whose;
 use crate::review::survey::{Key, path_rules};
 use crate::review::{Source, Survey};
+use launcher::plan::{Execute, Kind};
 
 impl Explanation {
     pub(super) fn files(&mut self, survey: &Survey) {
@@ -20,7 +20,7 @@ impl Explanation {
             told.insert(self.rule(survey, key, rule));
         }
         for node in survey.prepared.plan.nodes.iter().filter(|node| !told.contains(&node.path)) {
-            let (Kind::Host(host), reach) = (&node.kind, survey.reach_at(&node.path)) else {
+            let (Kind::Bind(host), reach) = (&node.kind, survey.reach_at(&node.path)) else {
                 continue;
             };
             let is_kept = !host.write

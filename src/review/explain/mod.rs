@@ -12,11 +12,11 @@ use super::survey::{name_of, set_limits};
 use super::why::reason_of;
 use super::{Source, Survey};
 use crate::doctor;
-use crate::plan::Kind;
+use crate::planner::landlock_only::{LACKING, NOT_HELD};
+use crate::planner::{Isolation, SOCKET_ABI};
 use crate::policy::syscalls::groups::UNIX_SOCKET;
 use crate::policy::{self, Variable};
-use crate::resolve::alone::{LACKING, NOT_HELD};
-use crate::resolve::{Isolation, SOCKET_ABI};
+use launcher::plan::Kind;
 
 #[derive(Serialize)]
 pub struct Explanation {

@@ -15,10 +15,10 @@ use super::show::Part;
 use super::{Options, Survey};
 use crate::host::Caller;
 use crate::observe::{Access, Used};
-use crate::policy::address::Target;
+use crate::planner::Error;
 use crate::policy::syscalls::groups::GROUPS;
 use crate::policy::{self, DenyPattern, Origin, Place, Policy};
-use crate::resolve::Error;
+use egress::address::Target;
 
 /// Whether a command uses one of these does not depend on timing, as it does for signals or threads.
 const DENIABLE: [&str; 4] = ["@process", "@sockets", "@ipc", "@self-restrict"];

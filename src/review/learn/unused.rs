@@ -6,11 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::paths::{is_noise, whole_name};
-use crate::plan::Kind;
 use crate::review::Survey;
 use crate::review::files::Whose;
 use crate::review::history::{committed, repository_of};
 use crate::review::lint::is_usual_secret;
+use launcher::plan::Kind;
 
 /// Up to this many unused entries of a directory are named, however short a pattern would be.
 const FEW: usize = 8;
@@ -54,7 +54,7 @@ impl<'a> Usage<'a> {
         used.for_each(|path| usage.need(path));
         // The command's own file is among these, which is opened before the observing starts.
         for node in &given.prepared.plan.nodes {
-            if matches!(node.kind, Kind::Host(_) | Kind::File(_) | Kind::Private { .. }) {
+            if matches!(node.kind, Kind::Bind(_) | Kind::File(_) | Kind::Tmpfs { .. }) {
                 usage.need(&node.path);
             }
         }

@@ -10,8 +10,8 @@ use super::{
     CREDENTIALS, Check, DEVICE, GIT, HIDING, HOME, KEPT_HOME, Linter, PATH, SOCKET, START_UP,
 };
 use crate::host::sensitive::{self, OBEYED_PLACES, PROGRAM_PLACES, SECRET_PLACES};
-use crate::plan::Kind;
 use crate::review::survey::Key;
+use launcher::plan::Kind;
 
 /// What the directories of `SECRET_PLACES` hold that is no secret.
 const PUBLIC: [&str; 5] = ["known_hosts", "config", "ssh_config", "ssh_known_hosts", ".pub"];
@@ -135,7 +135,7 @@ impl Linter<'_> {
             let Some(found) = survey.caller.existing(&rule.value.path) else { continue };
             let is_scratch = SCRATCH.iter().any(|scratch| rule.value.path == Path::new(scratch));
             if !is_scratch
-                && matches!(survey.node(&found.path), Some(Kind::Private { .. }))
+                && matches!(survey.node(&found.path), Some(Kind::Tmpfs { .. }))
                 && fs::read_dir(&found.path).is_ok_and(|mut entries| entries.next().is_some())
             {
                 let problem = "holds files; the command sees it empty, and its writes there vanish";
@@ -170,7 +170,7 @@ impl Linter<'_> {
             .plan
             .nodes
             .iter()
-            .filter(|node| matches!(node.kind, Kind::Host(_)))
+            .filter(|node| matches!(node.kind, Kind::Bind(_)))
             .map(|node| &*node.path);
         let parts = nodes.filter(|path| {
             path.ancestors().skip(1).any(|above| paths.contains(above.as_os_str())) && counts(path)
@@ -197,7 +197,7 @@ impl Linter<'_> {
     fn each_grant(&mut self) {
         let survey = self.survey;
         for node in &survey.prepared.plan.nodes {
-            let Kind::Host(host) = node.kind else { continue };
+            let Kind::Bind(host) = node.kind else { continue };
             let (path, reach) = (&node.path, || survey.reach_at(&node.path));
             if host.devices {
                 let name = path.strip_prefix("/dev").unwrap_or(path).to_string_lossy();

@@ -3,11 +3,11 @@
 use super::{
     BROAD_HOST, CONSTANT, FORWARD, Linter, PRIVATE_HOST, SECRET_VARIABLE, SOCKET, SYSCALL, WILDCARD,
 };
+use crate::planner;
 use crate::policy::Variable;
-use crate::policy::address::Host;
 use crate::review::Source;
 use crate::review::survey::name_of;
-use crate::{egress, resolve};
+use egress::address::Host;
 
 /// Anyone can get a name under these, and receive what is sent there.
 const OPEN_TO_ALL: &str = "amazonaws.com appspot.com azurewebsites.net cloudfront.net cloudfunctions.net fly.dev github.io \
@@ -107,7 +107,7 @@ impl Linter<'_> {
                     }
                     Variable::Set(_, value)
                         if value.is_empty()
-                            || value.to_string_lossy().starts_with(&resolve::placeholder("")) => {}
+                            || value.to_string_lossy().starts_with(&planner::placeholder("")) => {}
                     Variable::Set(..) => {
                         self.add(&CONSTANT, format!("{secret} sounds like a secret"), rule)
                     }

@@ -12,7 +12,7 @@ pub use sarif::sarif;
 use serde::Serialize;
 
 use super::{Source, Survey};
-use crate::resolve::Error;
+use crate::planner::Error;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use super::files::steers_git;
 use super::{DEAD, Linter, REASON};
-use crate::plan::Kind;
 use crate::policy::syscalls::members;
 use crate::policy::{PathRule, Rule};
 use crate::review::Source;
 use crate::review::files::Whose;
 use crate::review::survey::{Key, Variables, is_kept_home, name_of, path_rules};
 use crate::review::why::reason_of;
+use launcher::plan::Kind;
 
 impl Linter<'_> {
     pub(super) fn tidiness(&mut self) {
@@ -137,7 +137,7 @@ impl Linter<'_> {
         let is_needless = found.about.is_some()
             && found.links.is_empty()
             && reach.whose == Whose::Hosts
-            && !matches!(survey.node(path), Some(Kind::Host(_)));
+            && !matches!(survey.node(path), Some(Kind::Bind(_)));
         match key {
             // The one lifts git's protection, and the other brings it.
             Key::Write if steers_git(path) || path.join(".git").exists() => None,

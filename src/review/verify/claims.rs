@@ -13,8 +13,6 @@ use nix::unistd::{AccessFlags, access};
 
 use super::MADE_UP_KEY;
 use super::probe::{self, NO, Probe, YES};
-use crate::plan::Kind;
-use crate::policy::address::{Pattern, Target};
 use crate::policy::syscalls::groups::{UNFILTERABLE, WITH_FALLBACK};
 use crate::policy::syscalls::{Arch, Decision, Verdict};
 use crate::policy::{self, Variable};
@@ -22,7 +20,9 @@ use crate::review::Survey;
 use crate::review::diff::{call_text, witness};
 use crate::review::files::Whose;
 use crate::review::survey::{Key, Variables, name_of, path_rules};
-use crate::sys::probe::{MARK, is_answered};
+use egress::address::{Pattern, Target};
+use launcher::plan::Kind;
+use launcher::sys::probe::{MARK, is_answered};
 
 const CANARY: &str = "canary-for-verify";
 /// The kernel lets these past every filter, and kills a process that makes them by hand.
@@ -132,10 +132,10 @@ impl<'a> Claims<'a> {
             .collect();
         for node in &survey.prepared.plan.nodes {
             match node.kind {
-                Kind::Host(_) => {
+                Kind::Bind(_) => {
                     paths.extend(program_in(&node.path).into_iter().chain([node.path.clone()]))
                 }
-                Kind::Private { .. } => self.can(
+                Kind::Tmpfs { .. } => self.can(
                     "files",
                     true,
                     format!("write its own {}", node.path.display()),
@@ -401,7 +401,7 @@ impl<'a> Claims<'a> {
                 "network",
                 format!("gets a placeholder in {}", route.key_env),
                 Probe::Variable((&route.key_env).into()),
-                crate::resolve::placeholder(name),
+                crate::planner::placeholder(name),
             );
             for (method, path) in route
                 .requests

@@ -17,10 +17,10 @@ use serde::Serialize;
 
 use self::claims::{Claims, Props};
 use super::{Options, Survey};
-use crate::egress::{self, Service};
 use crate::host::{self, Caller};
 use crate::policy::format::Limits;
 use crate::policy::{Origin, Place, Policy, Rule};
+use egress::{self, Service};
 
 /// The subcommand that runs inside.
 pub const PROBE: &str = "__probe";

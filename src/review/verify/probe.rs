@@ -13,7 +13,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 
 use crate::host;
-use crate::sys::probe::{self as ask, Net};
+use launcher::sys::probe::{self as ask, Net};
 
 pub const YES: &str = "yes";
 pub const NO: &str = "no";

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::Answer;
-use crate::resolve::{Home, PRIVATE_HOME};
+use crate::planner::{Home, PRIVATE_HOME};
 use crate::review::denies::Cause;
 use crate::review::files::{Reach, Whose};
 use crate::review::history::{committed, repository_of};

@@ -9,11 +9,10 @@ use serde::Serialize;
 use super::diff::witness;
 use super::survey::Key;
 use super::{Source, Survey};
-use crate::egress;
 use crate::policy::Origin;
-use crate::policy::address::{Host, Target};
 use crate::policy::syscalls::groups::{GROUPS, UNFILTERABLE};
 use crate::policy::syscalls::{self, Arch, Decision, Verdict};
+use egress::address::{Host, Target};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Verb {

@@ -29,7 +29,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use self::reply::{Framing, Watched};
 use super::facts::{Fact, Reader, explain, word};
 use super::{Code, Error};
-use crate::egress::{self, Body, Denial, Head, Reason};
+use egress::{self, Body, Denial, Head, Reason};
 
 /// After a 400, a CLI may ask again without an option that the server lacks.
 const MAX_ATTEMPTS: u8 = 4;
@@ -44,7 +44,7 @@ pub struct Rules {
     pub extra: Vec<String>,
 }
 
-pub struct Warden {
+pub struct Inspector {
     rules: Rules,
     texts: Arc<SetOnce<[StandIn; 2]>>,
     facts: UnboundedSender<Fact>,
@@ -53,7 +53,7 @@ pub struct Warden {
     attempts: AtomicU8,
 }
 
-impl Warden {
+impl Inspector {
     pub fn new(
         rules: Rules,
         texts: Arc<SetOnce<[StandIn; 2]>>,
@@ -73,7 +73,7 @@ impl Warden {
     }
 }
 
-impl egress::Warden for Warden {
+impl egress::Inspector for Inspector {
     fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str> {
         is_model_call(&self.rules.placeholder, path, headers)
     }

@@ -10,9 +10,9 @@ use hyper::body::{Bytes, Frame};
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use serde_json::Value;
 
-use crate::egress::{Body, Failure};
 use crate::runner::facts::{Fact, Facts, Reader, explain, of_rejection};
 use crate::runner::{Code, Error};
+use egress::{Body, Failure};
 
 /// An event can repeat the system prompt, in escapes.
 const MAX_EVENT: usize = 128 << 20;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Rules, filter};
-use crate::egress::Head;
 use crate::runner::facts::{explain, word};
 use crate::runner::{Code, Error};
+use egress::Head;
 
 /// In the name of a member or of an item's type, these mark a tool of any vendor's.
 const TOOL_WORDS: [&str; 4] = ["tool", "function", "mcp", "search"];

@@ -9,17 +9,17 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::login::Login;
 use super::tier::Tier;
-use super::waiting::Blanks;
-use crate::egress::{Broker, Key, Listener, Reason};
+use super::waiting::Placeholders;
 use crate::host::{self, Caller};
-use crate::policy::route::BaseUrl;
+use crate::planner;
 use crate::policy::{Origin, Policy};
-use crate::resolve;
 use crate::runner::adapters::recipe::Choice;
 use crate::runner::channel::{Job, Secret};
 use crate::runner::facts::Fact;
-use crate::runner::wire::{self, Rules, Warden};
+use crate::runner::wire::{self, Inspector, Rules};
 use crate::runner::{Code, Error};
+use egress::route::BaseUrl;
+use egress::{Broker, Key, Listener, Reason};
 
 const BASE_URL: Origin = Origin::Flag("--base-url");
 
@@ -31,7 +31,7 @@ pub struct Access {
     pub placeholder: Option<String>,
     pub broker: Option<Broker>,
     /// For a call that is yet to come.
-    pub blanks: Option<Blanks>,
+    pub placeholders: Option<Placeholders>,
     pub login: Option<Login>,
     pub on_denial: Option<Listener>,
 }
@@ -58,21 +58,21 @@ impl Access {
                     |text: &str, token: &str| if text.is_empty() { "" } else { token }.into();
                 let (prompt, system_prompt) =
                     (token(&job.prompt, &tokens[0]), token(&job.system_prompt, &tokens[1]));
-                let blanks = Blanks { tokens, texts: Arc::default() };
+                let placeholders = Placeholders { tokens, texts: Arc::default() };
                 let rules = Rules {
                     placeholder: placeholder.clone(),
                     model: job.wanted_model(),
                     extra: job.adapter.description.allow_in_requests.clone(),
                 };
-                broker.warden = Some(match job.agent.clone() {
+                broker.inspector = Some(match job.agent.clone() {
                     Some(agent) => {
-                        let texts = blanks.stand_ins(job.texts());
-                        Arc::new(wire::agent::Warden::new(rules, texts, agent, facts))
+                        let texts = placeholders.stand_ins(job.texts());
+                        Arc::new(wire::agent::Inspector::new(rules, texts, agent, facts))
                     }
-                    None => Arc::new(Warden::new(rules, Arc::clone(&blanks.texts), facts)),
+                    None => Arc::new(Inspector::new(rules, Arc::clone(&placeholders.texts), facts)),
                 });
                 if job.idle.is_none() {
-                    blanks.fill(job.texts());
+                    placeholders.fill(job.texts());
                 }
                 let base_url = Some(format!("http://{}", tier.broker_address()?));
                 let (placeholder, broker) = (Some(placeholder), Some(broker));
@@ -82,7 +82,7 @@ impl Access {
                     base_url,
                     placeholder,
                     broker,
-                    blanks: job.idle.and(Some(blanks)),
+                    placeholders: job.idle.and(Some(placeholders)),
                     login: None,
                     on_denial: None,
                 })
@@ -111,7 +111,7 @@ impl Access {
                     base_url: chosen.map(|origin| origin.to_string()),
                     placeholder: None,
                     broker: None,
-                    blanks: None,
+                    placeholders: None,
                     login: Some(login),
                     on_denial: Some(on_denial),
                 })
@@ -134,7 +134,7 @@ fn broker(
         .clone()
         .ok_or_else(|| adapter.error("it has no \"route\" for a key; add one"))?;
     let route = policy.network.route(&name, &adapter)?;
-    let origin = resolve::origin_of(&policy.network, &route, chosen)
+    let origin = planner::origin_of(&policy.network, &route, chosen)
         .map_err(|problem| Code::InvalidConfig.because(problem))?;
     let variable = env.unwrap_or(&route.key_env);
     // A key that was put in the place of its variable's name must not be repeated.
@@ -157,7 +157,7 @@ fn broker(
     let key = Key::new(&text).ok_or_else(|| {
         Code::CredentialInvalid.because(format!("{source} is no key: {}", Key::RULE))
     })?;
-    Ok(Broker { name, route, origin, key, warden: None })
+    Ok(Broker { name, route, origin, key, inspector: None })
 }
 
 fn random() -> Result<String, Error> {

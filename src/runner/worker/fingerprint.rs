@@ -8,12 +8,12 @@ use sha2::{Digest, Sha256};
 
 use super::plan;
 use crate::host::Caller;
-use crate::policy::route::BaseUrl;
+use crate::planner;
 use crate::policy::{Origin, Policy, Variable};
-use crate::resolve;
 use crate::runner::Error;
 use crate::runner::channel::{Job, Secret};
 use crate::runner::program::Cli;
+use egress::route::BaseUrl;
 
 /// Covers the adapter, the CLI, the policies, the endpoints and the kind of credential. It leaves
 /// out the texts and the model, which differ from call to call, and the key itself. It also leaves
@@ -43,7 +43,7 @@ fn endpoints(job: &Job, policy: &Policy) -> Vec<Option<BaseUrl>> {
     let chosen = job.base_url.as_ref().and_then(|url| url.parse().ok());
     let endpoint = |name: &String| {
         let route = policy.network.route(name, &Origin::Flag("the adapter")).ok()?;
-        resolve::origin_of(&policy.network, &route, chosen.as_ref()).ok()
+        planner::origin_of(&policy.network, &route, chosen.as_ref()).ok()
     };
     let recipes = job.adapter.description.recipes();
     recipes.filter_map(|recipe| recipe.route.as_ref()).map(endpoint).collect()

@@ -10,9 +10,9 @@ mod finish;
 mod judge;
 mod login;
 mod plan;
+mod probe;
 mod tier;
 mod timeline;
-mod trial;
 mod unconfined;
 pub mod verify;
 mod waiting;
@@ -37,12 +37,12 @@ use self::watch::Watch;
 use super::channel::{Answer, Job, Report, VERSION};
 use super::{AuditEvent, Code, Error, Warning};
 use crate::host::{self, Caller};
-use crate::sys;
 use crate::workspace::Workspace;
+use launcher::sys;
 
 pub(super) use self::fingerprint::fingerprint;
-pub use self::trial::trial;
-pub use super::channel::{TRIAL, WORKER};
+pub use self::probe::probe;
+pub use super::channel::{PROBE, WORKER};
 
 /// Returns the exit status.
 pub fn main(mut args: impl Iterator<Item = std::ffi::OsString>) -> u8 {
@@ -101,10 +101,10 @@ impl Worker<'_> {
         let Self { job, tier_name, channel, deadline, audit, unsent } = self;
         let (mut caller, (facts, heard)) = (Caller::current(), mpsc::unbounded_channel());
         let settings = job.source.open(&mut caller)?;
-        let Planned { launch, stdin, login, workspace, blanks, model } =
+        let Planned { launch, stdin, login, workspace, placeholders, model } =
             plan::make(&caller, job, &settings, &tier, deadline, facts, audit)?;
-        let waiting = blanks.map(|blanks| Waiting {
-            blanks,
+        let waiting = placeholders.map(|placeholders| Waiting {
+            placeholders,
             seen: caller.seen(),
             audit: AuditEvent { warm: true, ..audit.clone() },
             timeout: job.timeout,

@@ -9,10 +9,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::access::Access;
 use super::login::Login;
 use super::tier::{Launch, Tier, WORK};
-use super::waiting::Blanks;
+use super::waiting::Placeholders;
 use crate::host::{self, Caller};
+use crate::planner::{PRIVATE_HOME, Request};
 use crate::policy::{self, Composer, Origin, Place, Policy, Variable};
-use crate::resolve::{PRIVATE_HOME, Request};
 use crate::runner::adapters::recipe::{Mode, Values, under_home};
 use crate::runner::channel::{Job, Secret};
 use crate::runner::facts::Fact;
@@ -26,7 +26,7 @@ pub struct Planned {
     pub stdin: Vec<u8>,
     pub login: Option<Login>,
     pub workspace: Option<Workspace>,
-    pub blanks: Option<Blanks>,
+    pub placeholders: Option<Placeholders>,
     /// As it was asked for.
     pub model: Option<String>,
 }
@@ -130,7 +130,7 @@ pub fn make(
         stdin: call.stdin,
         login: access.login,
         workspace,
-        blanks: access.blanks,
+        placeholders: access.placeholders,
         model,
     })
 }

@@ -12,12 +12,12 @@ use std::time::Duration;
 use super::login::Login;
 use super::unconfined::{self, Unconfined};
 use crate::container::{self, Container, Engine};
-use crate::egress::{self, Gateway, Listener};
 use crate::host::Caller;
-use crate::launcher::{self, Ending, Layer, Sandbox};
+use egress::{self, Gateway, Listener};
+use launcher::{self, Ending, Layer, Sandbox};
 
+use crate::planner::{self, PRIVATE_HOME, Prepared, Request};
 use crate::policy::Policy;
-use crate::resolve::{self, PRIVATE_HOME, Prepared, Request};
 use crate::runner::channel::Job;
 use crate::runner::program::Cli;
 use crate::runner::{Code, Error};
@@ -77,7 +77,7 @@ impl Tier {
         if let Self::Flags(own) = self {
             own.broker_address().map_err(super::failed)
         } else {
-            Ok(resolve::OWN_BROKER.into())
+            Ok(planner::OWN_BROKER.into())
         }
     }
 
@@ -104,15 +104,15 @@ impl Tier {
         engine: Option<&Path>,
     ) -> Result<Launch, Error> {
         let refused = |error| match error {
-            resolve::Error::Mismatch { .. } | resolve::Error::PartialPin { .. } => {
+            planner::Error::Mismatch { .. } | planner::Error::PartialPin { .. } => {
                 cli.map_or_else(|| Code::InvalidConfig.because(error), Cli::changed)
             }
-            resolve::Error::Binary(error) => error.into(),
-            resolve::Error::Launcher(error) => error.into(),
-            resolve::Error::OldLandlock { .. } | resolve::Error::NoCgroup { .. } => {
+            planner::Error::Binary(error) => error.into(),
+            planner::Error::Launcher(error) => error.into(),
+            planner::Error::OldLandlock { .. } | planner::Error::NoCgroup { .. } => {
                 Code::SandboxRequired.because(error)
             }
-            resolve::Error::WorkingDirectory(_) => {
+            planner::Error::WorkingDirectory(_) => {
                 Code::InvalidConfig.because("the adapter's policy must extend \"model-call\"")
             }
             _ => Code::InvalidConfig.because(error),
@@ -121,7 +121,7 @@ impl Tier {
             let engine = matches!(self, Self::Container(..))
                 .then(|| Engine::find(caller, engine))
                 .transpose()?;
-            let mut prepared = resolve::prepare(caller, policy, request).map_err(refused)?;
+            let mut prepared = planner::prepare(caller, policy, request).map_err(refused)?;
             // The engine runs on the host, and `PATH` can lead into the repository.
             if let Some(found) =
                 engine.as_ref().and_then(|engine| caller.existing(engine.program()))
@@ -140,7 +140,7 @@ impl Tier {
         cli.map_or(Ok(()), |cli| cli.check_pin(caller))?;
         let Request { command, files, broker, .. } = request;
         let (env, egress) =
-            resolve::unconfined(caller, policy, &command, broker).map_err(refused)?;
+            planner::unconfined(caller, policy, &command, broker).map_err(refused)?;
         Ok(Launch {
             start: Start::Command(unconfined::Start { command, env, files }.into()),
             egress,

@@ -17,11 +17,11 @@ use nix::unistd::getpid;
 use tempfile::TempDir;
 
 use super::login::Login;
-use crate::launcher::{Server, family};
-use crate::resolve::Environment;
+use crate::planner::Environment;
 use crate::runner::channel::{Job, Secret};
 use crate::runner::{Code, Error};
-use crate::sys;
+use launcher::sys;
+use launcher::{Server, process_tree};
 
 const AWAITED: [Signal; 5] = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 
@@ -104,7 +104,7 @@ impl Unconfined {
             && SigSet::from_iter(AWAITED).wait()? == SIGCHLD
         {}
         let status = child.kill().and_then(|()| child.wait());
-        family::kill_all(|_| true);
+        process_tree::kill_all(|_| true);
         // The home goes with `self`.
         login.map(Login::save);
         served.and(status)

@@ -18,11 +18,11 @@ use nix::unistd::dup2_stdin;
 use super::tier::Tier;
 use super::{failed, plan};
 use crate::host::Caller;
-use crate::resolve::Request;
+use crate::planner::Request;
 use crate::runner::channel::Job;
 use crate::runner::{Code, Error};
-use crate::sys;
 use crate::workspace::View;
+use launcher::sys;
 
 /// The subcommand. Its argument is the tier.
 pub const VERIFY: &str = "__verify";

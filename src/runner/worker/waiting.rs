@@ -14,12 +14,12 @@ use crate::runner::channel::{Report, Texts};
 use crate::runner::wire::StandIn;
 
 /// Where the broker finds the texts.
-pub struct Blanks {
+pub struct Placeholders {
     pub tokens: [String; 2],
     pub texts: Arc<SetOnce<[StandIn; 2]>>,
 }
 
-impl Blanks {
+impl Placeholders {
     pub fn stand_ins(&self, Texts { prompt, system_prompt }: Texts) -> [StandIn; 2] {
         let [first, second] = self.tokens.clone();
         [StandIn { token: first, text: prompt }, StandIn { token: second, text: system_prompt }]
@@ -31,7 +31,7 @@ impl Blanks {
 }
 
 pub struct Waiting {
-    pub blanks: Blanks,
+    pub placeholders: Placeholders,
     pub seen: Seen,
     /// As it will be if the call is taken.
     pub audit: AuditEvent,
@@ -47,7 +47,7 @@ impl Waiting {
         let mut report = Vec::new();
         Report::Starting(self.audit.into()).write_to(&mut report);
         reports.write_all(&report).await.ok()?;
-        self.blanks.fill(texts);
+        self.placeholders.fill(texts);
         Some(deadline)
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::input::{Flags, Instance, Overlay};
 use crate::confined_git::{self, Git};
 use crate::host::{self, Caller};
-use crate::resolve::{self, GitDirectories};
+use crate::planner::{self, GitDirectories};
 
 /// The source may have another owner. Git's check of that guards against what the sandbox contains.
 const UPLOAD_PACK: &str = "--upload-pack=git -c 'safe.directory=*' upload-pack";
@@ -34,7 +34,7 @@ fn repository_directories(source: &Path) -> Vec<PathBuf> {
     let caller = Caller::current();
     let git = GitDirectories::at(&caller, source);
     let common = git.map_or(source.into(), |git| git.common);
-    [resolve::object_stores(&caller, &common), vec![source.into(), common]].concat()
+    [planner::object_stores(&caller, &common), vec![source.into(), common]].concat()
 }
 
 impl Steps<'_> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::host::Caller;
-use crate::resolve::GitDirectories;
+use crate::planner::GitDirectories;
 use crate::workspace::record::{Class, Record};
 
 /// The paths that git tracks, or that a pending change shows not to be ignored.

@@ -9,12 +9,12 @@ use super::journal::Journal;
 use super::pass::{Kind, Pass};
 use super::trees::{Failure, Trees};
 use super::{commit, times};
-use crate::sys;
 use crate::text::quoted;
 use crate::workspace::Error;
 use crate::workspace::manifest::MANIFEST;
 use crate::workspace::record::{Change, Step};
 use crate::workspace::store::{Kept, PATCH, RUN};
+use launcher::sys;
 
 pub enum Abort {
     /// The repository is as it was.

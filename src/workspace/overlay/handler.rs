@@ -16,8 +16,8 @@ use super::entry::Entry;
 use super::mounts::MountTable;
 use super::operation::{Operation, check_writable};
 use super::request::{Argument, Location, Request};
-use crate::sys::{self, Answer, Question};
 use crate::workspace::layers::COPY;
+use launcher::sys::{self, Notification, Response};
 
 /// A smaller pack costs little to copy up.
 const LARGE_PACK_BYTES: u64 = 1 << 20;
@@ -40,46 +40,46 @@ impl Handler {
     }
 
     /// A call that the handler cannot make out goes to the kernel, which enforces all the rules.
-    pub fn respond(&self, call: &Question) -> Answer {
+    pub fn respond(&self, call: &Notification) -> Response {
         let answer = Request::read(call).and_then(|request| match request {
             Request::Rename { old, new, flags } => self.rename(call, &old, &new, flags),
             Request::Link { old, new, follows } => self.link(call, &old, &new, follows),
             Request::Remove { path, flags } => self.remove(call, &path, flags),
             Request::Touch(path) => self.touch(call, &path),
         });
-        answer.unwrap_or(Answer::Proceed)
+        answer.unwrap_or(Response::Proceed)
     }
 
     fn rename(
         &self,
-        call: &Question,
+        call: &Notification,
         old: &Argument,
         new: &Argument,
         flags: RenameFlags,
-    ) -> nix::Result<Answer> {
+    ) -> nix::Result<Response> {
         let (old, new) = (old.locate(&self.root)?, new.locate(&self.root)?);
         let is_one_mount = is_one_mount(&old, &new);
         if is_one_mount && !old.is_directory() && !new.is_directory() {
-            return Ok(Answer::Proceed);
+            return Ok(Response::Proceed);
         }
         let (operation, [source, target]) = self.begin(call, &old, &new)?;
         let is_plain = |entry: &Entry| {
             entry.path.starts_with(COPY) && operation.mounts_within(entry).next().is_none()
         };
         if source.path == target.path || is_one_mount && is_plain(&source) && is_plain(&target) {
-            return Ok(Answer::Proceed);
+            return Ok(Response::Proceed);
         }
         let checked = check_rename((&old, &source), (&new, &target), flags);
-        Ok(Answer::Done(checked.and_then(|()| operation.rename(&source, &target, flags))))
+        Ok(Response::Done(checked.and_then(|()| operation.rename(&source, &target, flags))))
     }
 
     fn link(
         &self,
-        call: &Question,
+        call: &Notification,
         old: &Argument,
         new: &Argument,
         follows: bool,
-    ) -> nix::Result<Answer> {
+    ) -> nix::Result<Response> {
         let (mut old, new) = (old.locate(&self.root)?, new.locate(&self.root)?);
         if follows {
             old = old.follow(&self.root)?;
@@ -87,58 +87,58 @@ impl Handler {
         // The kernel finds these errors before it compares the mounts.
         let is_invalid = old.has_trailing_slash || new.has_trailing_slash || new.file.is_some();
         let Some(file) = old.file.filter(|_| !is_invalid) else {
-            return Ok(Answer::Proceed);
+            return Ok(Response::Proceed);
         };
         let (operation, [source, target]) = self.begin(call, &old, &new)?;
         // Copying up changes a file's inode number, and `git clone` dies if it sees that. It copies
         // an object that it cannot link.
         if operation.is_protected(&source) || operation.is_in_original_object_store(&source) {
-            return Ok(Answer::Proceed);
+            return Ok(Response::Proceed);
         }
-        Ok(Answer::Done(operation.link(&source, &target, file)))
+        Ok(Response::Done(operation.link(&source, &target, file)))
     }
 
     fn remove(
         &self,
-        call: &Question,
+        call: &Notification,
         path: &Argument,
         flags: UnlinkatFlags,
-    ) -> nix::Result<Answer> {
+    ) -> nix::Result<Response> {
         let name = path.path.file_name().unwrap_or_default();
         if !self.mount_point_names.iter().any(|known| known == name) {
-            return Ok(Answer::Proceed);
+            return Ok(Response::Proceed);
         }
         let location = path.locate(&self.root)?;
         if !location.is_mount_point() || location.has_trailing_slash && !location.is_directory() {
-            return Ok(Answer::Proceed);
+            return Ok(Response::Proceed);
         }
         let (operation, [point, _]) = self.begin(call, &location, &location)?;
         let mounted = operation.mounted_on(&point).filter(|_| !operation.is_protected(&point));
-        let Some(path) = mounted else { return Ok(Answer::Proceed) };
-        Ok(Answer::Done(operation.remove_mounted(path, &point, flags)))
+        let Some(path) = mounted else { return Ok(Response::Proceed) };
+        Ok(Response::Done(operation.remove_mounted(path, &point, flags)))
     }
 
     /// Git touches a pack whenever it meets an object of that pack again, which would copy the whole
     /// pack up. When touching fails, git writes the object loose.
-    fn touch(&self, call: &Question, path: &Argument) -> nix::Result<Answer> {
+    fn touch(&self, call: &Notification, path: &Argument) -> nix::Result<Response> {
         if path.path.extension().is_none_or(|extension| extension != "pack") {
-            return Ok(Answer::Proceed);
+            return Ok(Response::Proceed);
         }
         let location = path.locate(&self.root)?;
         if location.file.is_none_or(|file| file.size < LARGE_PACK_BYTES) {
-            return Ok(Answer::Proceed);
+            return Ok(Response::Proceed);
         }
         let (operation, [pack, _]) = self.begin(call, &location, &location)?;
         if operation.is_in_original_object_store(&pack) {
-            return Ok(Answer::Done(Err(Errno::EPERM)));
+            return Ok(Response::Done(Err(Errno::EPERM)));
         }
-        Ok(Answer::Proceed)
+        Ok(Response::Proceed)
     }
 
     /// Fails unless both locations are on writable mounts of one overlay, with the same options.
     fn begin<'a>(
         &'a self,
-        call: &'a Question,
+        call: &'a Notification,
         old: &Location,
         new: &Location,
     ) -> nix::Result<(Operation<'a>, [Entry; 2])> {

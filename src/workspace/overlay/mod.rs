@@ -28,7 +28,7 @@ use nix::sys::stat::fstat;
 
 use self::handler::Handler;
 use super::layers::Layers;
-use crate::sys::{self, Question};
+use launcher::sys::{self, Notification};
 
 /// An overlay that init has mounted.
 struct Overlay {
@@ -79,7 +79,7 @@ fn answer_calls(handler: &Handler, socket: &OwnedFd, stopped: &PipeReader) -> ni
     let listener = sys::receive(socket, &mut [0])?.1.pop().ok_or(Errno::EPIPE)?;
     loop {
         wait_for_input(&listener, stopped)?;
-        if let Ok(notification) = Question::receive(&listener) {
+        if let Ok(notification) = Notification::receive(&listener) {
             let response = handler.respond(&notification);
             notification.answer(response);
         }

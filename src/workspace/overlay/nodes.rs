@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 
-use crate::plan::{Host, Kind, Node, Overlay, Plan};
 use crate::policy::syscalls::{self, Arch};
 use crate::workspace::layers::{COPY, Layers};
 use crate::workspace::{Error, at};
+use launcher::plan::{Bind, Kind, Node, Overlay, Plan};
 
 /// Points each node and held directory beneath an original at the workspace, and adds the overlays,
 /// their mounts and their filter. It can be called again for a later sandbox on the same layers.
@@ -68,17 +68,17 @@ pub(super) fn clear_work_directory(layers: &Layers) -> io::Result<()> {
 /// An overlaid path gets the access of the nearest node above it.
 fn add_node(nodes: &mut Vec<Node>, path: &Path, found: &Metadata) {
     let Some(above) = nodes.iter().rposition(|node| path.starts_with(&node.path)) else { return };
-    if let Kind::Host(host) = nodes[above].kind
+    if let Kind::Bind(host) = nodes[above].kind
         && nodes[above].path != path
     {
-        let host = Host { stamp: found.into(), directory: found.is_dir(), pinned: false, ..host };
-        let node = Node { path: path.into(), kind: Kind::Host(host), create: false, source: None };
+        let host = Bind { stamp: found.into(), directory: found.is_dir(), pinned: false, ..host };
+        let node = Node { path: path.into(), kind: Kind::Bind(host), create: false, source: None };
         nodes.insert(above + 1, node);
     }
 }
 
 fn redirect(node: &mut Node, layers: &Layers, has_overlay: bool) -> Result<(), Error> {
-    let (Kind::Host(host), Ok(path)) = (&mut node.kind, node.path.strip_prefix(&layers.original))
+    let (Kind::Bind(host), Ok(path)) = (&mut node.kind, node.path.strip_prefix(&layers.original))
     else {
         return Ok(());
     };

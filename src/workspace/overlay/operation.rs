@@ -13,12 +13,12 @@ use super::mounts::MountTable;
 use super::rebuild::{rebuild, set_times, with_access};
 use super::request::Status;
 use super::{Overlay, proc_path};
-use crate::sys::Question;
 use crate::workspace::layers::COPY;
+use launcher::sys::Notification;
 
 /// What the handler knows while it makes one call.
 pub(super) struct Operation<'a> {
-    pub call: &'a Question<'a>,
+    pub call: &'a Notification<'a>,
     pub overlay: &'a Overlay,
     pub mounts: MountTable,
 }

@@ -14,9 +14,9 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{UnlinkatFlags, getegid, geteuid, getpid, unlinkat};
 
 use super::{nodes, rebuild};
-use crate::plan::Instruction;
 use crate::workspace::layers::{COPY, Layers, STAGING};
-use crate::{hooks, launcher, sys};
+use launcher::plan::Instruction;
+use launcher::{hooks, sys};
 
 /// The hidden subcommand that runs `probe`.
 pub const PROBE: &str = "__overlay-probe";

@@ -24,11 +24,11 @@ use rustix::fs::{XattrFlags, getxattr, listxattr, lsetxattr, setxattr};
 
 use super::entry::{Entry, open_directory};
 use super::{Overlay, errno, proc_path};
-use crate::hooks;
 use crate::host::tree;
-use crate::sys::Question;
 use crate::workspace::layers::{Layers, STAGING};
 use crate::workspace::{Error, at};
+use launcher::hooks;
+use launcher::sys::Notification;
 
 /// Each level takes two descriptors, of the 1,024 that a process usually has.
 const MAX_DEPTH: usize = 200;
@@ -36,7 +36,7 @@ const MAX_DEPTH: usize = 200;
 const XATTR_SIZE_MAX: usize = 65536;
 
 /// The caller has checked that nothing is mounted at or beneath `entry`, but for its own mount.
-pub(super) fn rebuild(overlay: &Overlay, entry: &Entry, call: &Question) -> nix::Result<()> {
+pub(super) fn rebuild(overlay: &Overlay, entry: &Entry, call: &Notification) -> nix::Result<()> {
     let directory = open_directory(&entry.directory, entry.name())?;
     let before = fstat(&directory)?;
     mkdirat(&overlay.top, STAGING, Mode::S_IRWXU)?;
@@ -102,7 +102,7 @@ pub(super) fn make_opaque(directory: &Path) -> io::Result<()> {
 }
 
 struct Linker<'a> {
-    call: &'a Question<'a>,
+    call: &'a Notification<'a>,
     staging: &'a OwnedFd,
     /// The path in `staging` of each file that has several links. The key has more than the inode
     /// number, which repeats across the subvolumes of btrfs.

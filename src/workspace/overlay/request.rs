@@ -17,7 +17,7 @@ use rustix::fs::{StatxFlags, statx};
 
 use super::proc_path;
 use crate::policy::syscalls::Arch;
-use crate::sys::Question;
+use launcher::sys::Notification;
 
 const DIRECTORY: OFlag = OFlag::O_PATH.union(OFlag::O_DIRECTORY).union(OFlag::O_CLOEXEC);
 const MAX_SYMLINKS: usize = 40;
@@ -69,7 +69,7 @@ pub struct Status {
 
 impl Request {
     /// Flags that the handler does not know are an error.
-    pub fn read(call: &Question) -> nix::Result<Self> {
+    pub fn read(call: &Notification) -> nix::Result<Self> {
         let [a, b, c, d, e, _] = call.args;
         let at = |start: u64, address| Argument::read(call.thread, start as i32, address);
         let plain = |address| Argument::read(call.thread, libc::AT_FDCWD, address);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::Pair;
 use crate::confined_git::Git;
 use crate::host::{self, Caller};
-use crate::resolve::{GitDirectories, GitSettings};
+use crate::planner::{GitDirectories, GitSettings};
 use crate::workspace::{Error, at};
 
 pub const FILE_NAME: &str = ".gitattributes";

@@ -13,7 +13,7 @@ use super::filters::{self, Filters};
 use super::{Pair, Scratch};
 use crate::confined_git::Git;
 use crate::host::{self, Caller};
-use crate::resolve::{GitDirectories, GitSettings};
+use crate::planner::{GitDirectories, GitSettings};
 use crate::text::quoted;
 use crate::workspace::lfs::{self, Pointer};
 use crate::workspace::{Error, at};

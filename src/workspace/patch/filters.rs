@@ -20,7 +20,7 @@ use super::old_blobs::next_blob;
 use super::{Pair, Scratch, names, write_all};
 use crate::confined_git::{Command, Git};
 use crate::host::{self, Caller};
-use crate::resolve::GitSettings;
+use crate::planner::GitSettings;
 use crate::workspace::{Error, at};
 
 const TIMEOUT: Duration = Duration::from_secs(600);

@@ -27,7 +27,7 @@ use super::store::Kept;
 use super::{Error, at};
 use crate::confined_git::Git;
 use crate::host::{Caller, tree};
-use crate::resolve::GitDirectories;
+use crate::planner::GitDirectories;
 use crate::text::quoted;
 
 /// `git apply` refuses a patch of this size.

@@ -10,7 +10,7 @@ use super::blob::{Blob, Contents};
 use super::{Scratch, in_patch};
 use crate::confined_git::Git;
 use crate::host::Caller;
-use crate::resolve::{self, GitDirectories};
+use crate::planner::{self, GitDirectories};
 use crate::text::quoted;
 use crate::workspace::record::{Change, Entry};
 use crate::workspace::{Error, at};
@@ -36,7 +36,7 @@ pub fn fetch<'a>(
     for (top, wanted) in by_work_tree {
         let repository = GitDirectories::at(caller, &root.join(top));
         let repository = repository.ok_or_else(|| no_copy(wanted[0].0))?;
-        let stores = resolve::object_stores(caller, &repository.common);
+        let stores = planner::object_stores(caller, &repository.common);
         let mut command = git.command(["cat-file", "--batch"]);
         command.empty_repository(repository.is_sha256, b"");
         command.env("GIT_OBJECT_DIRECTORY", repository.common.join("objects"));

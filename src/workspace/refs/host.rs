@@ -9,7 +9,7 @@ use super::names::Wanted;
 use super::storage::{Refs, Storage};
 use crate::confined_git::Git;
 use crate::host::Caller;
-use crate::resolve::{self, GitDirectories, GitSettings};
+use crate::planner::{self, GitDirectories, GitSettings};
 use crate::workspace::host_store::{self, Sharing};
 use crate::workspace::{Error, at};
 
@@ -55,7 +55,7 @@ impl<'a> Host<'a> {
         let storage = Storage::read(&common).map_err(at(&common))?;
         let is_reftable = storage.is_reftable();
         let refs = storage.refs(is_reftable).map_err(at(&common))?;
-        let stores = resolve::object_stores(caller, &common);
+        let stores = planner::object_stores(caller, &common);
         let settings = GitSettings::read(caller, Some(directories));
         Ok(Some(Self { git, common, stores, is_reftable, settings, refs }))
     }

@@ -25,7 +25,7 @@ use super::store::Kept;
 use super::{Error, at, lfs};
 use crate::confined_git::Git;
 use crate::host::Caller;
-use crate::resolve::GitDirectories;
+use crate::planner::GitDirectories;
 use crate::text::quoted;
 
 /// The file that a snapshot's directory has.

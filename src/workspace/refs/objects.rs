@@ -14,7 +14,7 @@ use std::time::Duration;
 use super::Repository;
 use crate::confined_git::{Command, Git};
 use crate::host::{self, Caller, tree};
-use crate::resolve;
+use crate::planner;
 use crate::workspace::host_store::Sharing;
 use crate::workspace::record::Class;
 use crate::workspace::store::{Kept, RUN};
@@ -44,7 +44,7 @@ pub struct CheckedPack {
 
 impl<'a> Objects<'a> {
     pub fn new(caller: &Caller, git: &'a Git, kept: &Kept, repository: &'a Repository) -> Self {
-        let stores = resolve::object_stores(caller, &repository.common);
+        let stores = planner::object_stores(caller, &repository.common);
         let packs = stores.iter().flat_map(|store| fs::read_dir(store.join("pack")));
         let mut packs = packs.flatten().flatten().map(|entry| entry.path());
         let is_partial = packs.any(|path| path.extension().is_some_and(|end| end == "promisor"));

@@ -26,7 +26,7 @@ pub use self::scan::find;
 use super::{Error, View, at};
 use crate::confined_git::Git;
 use crate::host::{self, Caller, tree};
-use crate::resolve;
+use crate::planner;
 
 /// All paths are the original's, and absolute.
 #[derive(Default)]
@@ -112,10 +112,10 @@ impl Secrets {
     ) -> Option<Vec<u8>> {
         if is_config {
             let directory = path.parent().unwrap_or(path);
-            return resolve::redact_config(caller, directory, text, |file| self.is_hidden(file));
+            return planner::redact_config(caller, directory, text, |file| self.is_hidden(file));
         }
         // A hook can be a compiled program, which an edit would break.
-        let new = resolve::redact_urls(text);
+        let new = planner::redact_urls(text);
         (*new != *text && !text.contains(&0)).then(|| new.into_owned())
     }
 
@@ -171,7 +171,7 @@ fn redact_reftable(
         let mut command = git.command(args);
         command.write(&common_copy).current_dir(&copy);
         command.env("GIT_DIR", &copy).env("GIT_WORK_TREE", &copy);
-        for store in resolve::object_stores(caller, common).iter().skip(1) {
+        for store in planner::object_stores(caller, common).iter().skip(1) {
             command.read(store);
         }
         command.run(b"")
@@ -180,7 +180,7 @@ fn redact_reftable(
     let entries = run(&log.map(OsStr::new))?;
     // The oldest go first, since deleting an entry renumbers those that are older.
     let lines = entries.rsplit(|&byte| byte == b'\n');
-    let leaking = lines.filter(|line| *resolve::redact_urls(line) != **line);
+    let leaking = lines.filter(|line| *planner::redact_urls(line) != **line);
     let selectors = leaking.filter_map(|line| line.split(|&byte| byte == b' ').next());
     let selectors: Vec<_> = selectors.map(OsStr::from_bytes).collect();
     for some in selectors.chunks(1000) {

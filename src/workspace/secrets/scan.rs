@@ -14,7 +14,7 @@ use super::{Secrets, names};
 use crate::confined_git::Git;
 use crate::host::sensitive::{CREDENTIAL_DIRECTORIES, CREDENTIAL_FILES, KEYS, TEMPLATES, is_in};
 use crate::host::{self, Caller, tree};
-use crate::resolve::{self, GitDirectories};
+use crate::planner::{self, GitDirectories};
 use crate::workspace::{Error, at};
 
 /// Names, each with its `S_IFMT` bits.
@@ -188,7 +188,7 @@ impl Scan<'_> {
             [b"./", name.as_os_str().as_bytes(), any_file.as_bytes(), b"\0"].concat()
         };
         let mut check = self.git.command(["check-ignore", "--no-index", "-z", "--stdin"]);
-        check.empty_repository(false, &resolve::excludes(self.caller, root, git.as_ref()));
+        check.empty_repository(false, &planner::excludes(self.caller, root, git.as_ref()));
         check
             .read(root)
             .current_dir(root)

@@ -15,11 +15,11 @@ use self::calls::Calls;
 use super::reply::{Framing, Watched};
 use super::request::{self, StandIn};
 use super::{Protocol, Rules, filter, model};
-use crate::egress::{self, Body, Denial, Head, Reason};
 use crate::runner::facts::{Fact, items};
 use crate::runner::{Agent, Code, Error, Step};
+use egress::{self, Body, Denial, Head, Reason};
 
-pub struct Warden {
+pub struct Inspector {
     rules: Rules,
     /// The name that the CLI sends in place of the model that was asked for.
     substitute: OnceLock<String>,
@@ -52,7 +52,7 @@ struct Spent {
     output: Option<u64>,
 }
 
-impl Warden {
+impl Inspector {
     pub fn new(
         rules: Rules,
         texts: [StandIn; 2],
@@ -119,7 +119,7 @@ impl Warden {
     }
 }
 
-impl egress::Warden for Warden {
+impl egress::Inspector for Inspector {
     fn expects(&self, path: &str, headers: &HeaderMap) -> Result<(), &'static str> {
         super::is_model_call(&self.rules.placeholder, path, headers)
     }

@@ -15,8 +15,8 @@ use serde_json::Value;
 
 use self::shape::{Checker, Unknown, allow_if_listed, is_among, shown};
 use super::Protocol;
-use crate::egress::Head;
 use crate::runner::{Code, Error};
+use egress::Head;
 
 const QUERIES: &str = "beta=true alt=sse alt=json";
 
