@@ -20,11 +20,8 @@ fn ref_formats() -> Vec<&'static str> {
     let has_reftable = host(&w, &format!("git init -q {REFTABLE}")).code == 0;
     if !has_reftable {
         // The test harness would swallow `eprintln!`.
-        writeln!(
-            std::io::stderr(),
-            "left out the reftable cases: {OTHER_GIT} is not 2.45 or later"
-        )
-        .unwrap();
+        let reason = format!("left out the reftable cases: {OTHER_GIT} is not 2.45 or later\n");
+        std::io::stderr().write_all(reason.as_bytes()).unwrap();
     }
     [""].into_iter().chain(has_reftable.then_some(REFTABLE)).collect()
 }
