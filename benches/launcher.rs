@@ -31,7 +31,7 @@ fn bubblewrap_with_our_mounts() -> (String, usize) {
     let mut composer = Composer::new(&caller);
     composer.add("default".as_ref(), &Origin::Flag("--policy")).unwrap();
     let request = Request { command: vec![TRUE.into()], ..Request::default() };
-    let plan = prepare(&caller, &composer.finish(), request).unwrap().plan;
+    let plan = prepare(&caller, &composer.finish(), request).unwrap().plan.clone();
     let read_only = plan.nodes.iter().filter_map(|node| match node.kind {
         Kind::Bind(host) if !host.devices => {
             Some(format!("--ro-bind {0} {0}", node.path.display()))

@@ -42,8 +42,10 @@ fn message_samples() -> Vec<Vec<u8>> {
     composer.add("model-call".as_ref(), &Origin::Flag("")).expect("it is built in");
     let request =
         Request { command: vec!["/bin/sh".into()], review: Some(1), ..Request::default() };
-    let plan =
-        planner::prepare(&caller, &composer.finish(), request).expect("there is a shell").plan;
+    let plan = planner::prepare(&caller, &composer.finish(), request)
+        .expect("there is a shell")
+        .plan
+        .clone();
     launcher::fuzz::samples(plan)
 }
 

@@ -112,9 +112,6 @@ pub struct Exec {
     pub output_format: Format,
     #[command(flatten)]
     pub source: Source,
-    /// For `policy verify`: run its probe, with every way out leading to this local port
-    #[arg(long, hide = true)]
-    pub rehearse: Option<u16>,
 
     /// Show the command a copy of this repository, and keep its changes in a workspace
     #[arg(short, long, value_name = "DIR", group = "copy", help_heading = "Workspace")]

@@ -2,12 +2,10 @@
 
 mod args;
 mod capture;
-mod denials;
 mod doctor;
 mod exec;
 mod pin;
 mod print;
-mod refusal;
 mod review;
 mod run;
 mod schema;
@@ -56,6 +54,7 @@ pub fn main() -> u8 {
             return confined_git::main(&words.next().unwrap_or_default());
         }
         Some(crate::workspace::overlay::PROBE) => return crate::workspace::overlay::probe(words),
+        Some(verify::REHEARSE) => return verify::rehearse(words),
         Some(verify::PROBE) => return verify::probe(),
         _ => {}
     }

@@ -6,12 +6,12 @@ use clap::Args;
 use serde_json::json;
 
 use super::print::{inert, out, say};
-use super::refusal::Refusal;
 use crate::binary::{Digest, Inspector, Pin};
 use crate::host::Caller;
 use crate::policy;
 use crate::runner::adapters::{Adapter, SHIPPED};
 use crate::runner::program::Cli;
+use crate::sandbox::Refusal;
 use crate::settings::{self, Source};
 
 #[derive(Args)]
@@ -79,5 +79,11 @@ impl PinArgs {
             config.display()
         ));
         Ok(Some((digest, cli.program.path)))
+    }
+}
+
+impl From<crate::runner::Error> for Refusal {
+    fn from(error: crate::runner::Error) -> Self {
+        Self(crate::report::REFUSED, error.message)
     }
 }

@@ -7,7 +7,6 @@ use std::num::NonZeroU64;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
@@ -19,7 +18,7 @@ use crate::planner::{self, Isolation, Request};
 use crate::policy::format::Seconds;
 use crate::policy::{Composer, Origin, Place, Policy, Variable};
 use crate::report::REFUSED;
-use egress::Gateway;
+use crate::sandbox::{self, Egress, Services};
 use launcher::hooks;
 use launcher::{Ending, Sandbox};
 
@@ -70,13 +69,9 @@ fn confine(isolation: Isolation) -> Result<u8, Box<dyn std::error::Error>> {
     };
     let mut prepared = planner::prepare(&caller, &policy, request)?;
 
-    let (mut egress, mut gateway) = (prepared.egress.take(), None);
-    let mut serve = |listeners| {
-        gateway = egress.take().map(|config| Gateway::start(config, listeners)).transpose()?;
-        Ok(())
-    };
-    let outcome = sandbox.run(&prepared.plan, None, &mut serve);
-    gateway.map(|gateway| gateway.finish(Duration::ZERO));
+    let egress = Egress::new(prepared.take_egress(), egress::Mode::Enforce);
+    let services = Services { egress, ..Services::default() };
+    let outcome = sandbox::run(&caller, sandbox, &prepared, services).outcome;
     Ok(match outcome.map_err(|error| doctor::advise(&error))?.ending {
         Ending::Finished(status) if status.signal() == Some(libc::SIGXCPU) => {
             writeln!(

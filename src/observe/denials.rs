@@ -308,13 +308,12 @@ impl Adviser<'_> {
                 continue;
             }
             let flag = Flag::Policy(name);
-            let Ok(Prepared { tree, .. }) = probe::plan(self.policy, [&flag], None, self.view)
-            else {
+            let Ok(planned) = probe::plan(self.policy, [&flag], None, self.view) else {
                 continue;
             };
             let is_mended = |it: &Wanted| {
                 it.lack.access() <= Access::Execute
-                    && tree.shows(&it.lack.found)
+                    && planned.tree.shows(&it.lack.found)
                     && !self.view.prepared.tree.shows(&it.lack.found)
                     && !it.lack.found.path.starts_with(self.view.start())
             };
@@ -410,18 +409,18 @@ impl Adviser<'_> {
         let plan =
             |flags: &[Flag]| probe::plan(self.policy, accepted.iter().chain(flags), command, view);
         let mut flags = vec![flag.clone()];
-        let denies = match plan(&flags) {
-            Ok(planned) => planned.denies,
+        let planned = match plan(&flags) {
+            Ok(planned) => planned,
             Err(planner::Error::Binary(_)) if matches!(flag, Flag::Policy(_)) => return Ok(flags),
             Err(error) => return Err(Remedy::Refused(error.to_string())),
         };
-        secrets.retain(|secret| denies.origin(secret).is_none());
+        secrets.retain(|secret| planned.denies.origin(secret).is_none());
         if secrets.is_empty() {
             return Ok(flags);
         }
         flags.extend(secrets.iter().cloned().map(Flag::Deny));
         let hides_all =
-            |planned: Prepared| secrets.iter().all(|it| planned.denies.origin(it).is_some());
+            |planned: planner::Sealed| secrets.iter().all(|it| planned.denies.origin(it).is_some());
         if secrets.len() <= MAX_DENIES && plan(&flags).is_ok_and(hides_all) {
             Ok(flags)
         } else {

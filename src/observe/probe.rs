@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Flag;
 use super::lack::View;
-use crate::planner::{self, Error, Prepared, Request};
+use crate::planner::{self, Error, Request, Sealed};
 use crate::policy::{Composer, Origin, Place, Policy};
 
 /// The built-in policy `name`, alone.
@@ -21,7 +21,7 @@ pub(super) fn plan<'a>(
     flags: impl IntoIterator<Item = &'a Flag>,
     command: Option<&Path>,
     view: &View,
-) -> Result<Prepared, Error> {
+) -> Result<Sealed, Error> {
     let mut trial = Policy {
         read: policy.read.clone(),
         write: policy.write.clone(),

@@ -14,6 +14,7 @@ pub mod landlock_only;
 mod network;
 mod parents;
 mod private;
+mod sealed;
 mod search_path;
 mod synthetic;
 mod tree;
@@ -33,6 +34,7 @@ pub use grants::check_output;
 pub use home::{Home, PRIVATE_HOME};
 pub use landlock_only::Isolation;
 pub use network::{OWN_BROKER, origin_of, placeholder};
+pub use sealed::{Draft, Sealed};
 pub use search_path::REFUSALS;
 pub use tree::Tree;
 pub use working_directory::UNGRANTED;
@@ -81,8 +83,8 @@ pub struct Request {
     /// The command is the git that safe-cli runs for itself. It may write in our cache, and the
     /// repositories that it works on need no guard.
     pub is_own_git: bool,
-    /// A granted work tree, free of links, of which the command will get a copy.
-    pub workspace: Option<PathBuf>,
+    /// The caller needs a descriptor of the private home while the command runs.
+    pub shares_home: bool,
 }
 
 /// A Plan, and what else was learned in making it.
@@ -103,7 +105,26 @@ pub struct Prepared {
     pub egress: Option<egress::Config>,
 }
 
-pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Prepared, Error> {
+pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Sealed, Error> {
+    resolve(caller, policy, request, None).map(Sealed)
+}
+
+/// `work_tree` is granted and free of links, and the command will get a copy of it.
+pub(crate) fn draft(
+    caller: &Caller,
+    policy: &Policy,
+    request: Request,
+    work_tree: &Path,
+) -> Result<Draft, Error> {
+    resolve(caller, policy, request, Some(work_tree)).map(Draft)
+}
+
+fn resolve(
+    caller: &Caller,
+    policy: &Policy,
+    request: Request,
+    workspace: Option<&Path>,
+) -> Result<Prepared, Error> {
     let landlock_abi = request.review.map_or_else(launcher::usable_abi, Ok)?;
     if !request.lenient {
         check_host(policy, landlock_abi)?;
@@ -119,7 +140,6 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
     let home = Home::add(caller, policy, &mut tree);
     let (mut repositories, mut guards) = (Vec::new(), Guards::default());
     if !request.is_own_git {
-        let workspace = request.workspace.as_deref();
         repositories = git::find(caller, policy, request.cwd.as_deref(), workspace, &mut tree);
         let copied = git::Copied::of(caller, workspace, &tree);
         guards = git::protect(caller, &repositories, &copied, &mut tree)?;
@@ -212,7 +232,7 @@ pub fn prepare(caller: &Caller, policy: &Policy, request: Request) -> Result<Pre
         keep_fds: kept::plan(&request.keep_fds, policy, &tree, request.isolation, landlock_abi)?,
         loopback: policy.network.loopback || egress.is_some(),
         listen: listen.unwrap_or_default(),
-        shared: None,
+        shared: request.shares_home.then(|| PRIVATE_HOME.into()),
         inspected,
         landlock_abi,
         filter,

@@ -1,5 +1,6 @@
 //! The report of a run: what happened, and what was enforced.
 
+pub(crate) mod denials;
 mod network;
 
 pub use network::Ways;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use crate::binary::Coverage;
 use crate::doctor;
 use crate::leftovers::Leftovers;
-use crate::observe::Access;
+use crate::observe::{self, Access};
 use crate::planner::landlock_only::NOT_HELD;
 use crate::planner::{Blocked, Prepared};
 use crate::workspace::Changes;
@@ -142,6 +143,16 @@ impl Report {
     pub fn block(&mut self, problem: String) {
         if self.exit_code == 0 {
             (self.outcome, self.exit_code, self.error) = ("blocked", REFUSED, Some(problem));
+        }
+    }
+
+    /// Adds what the tracer saw the command lack, and the flags that would grant it.
+    pub fn add_denials(&mut self, found: &[observe::Denial]) {
+        self.denials_observed = true;
+        self.denials = found.iter().map(denials::for_report).collect();
+        for flag in denials::flags(found) {
+            self.suggested_flags
+                .extend([flag.name().into(), flag.value().to_string_lossy().into()]);
         }
     }
 

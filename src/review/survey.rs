@@ -10,7 +10,7 @@ use super::Source;
 use super::denies::{self, Denied};
 use super::patterns::Patterns;
 use crate::host::Caller;
-use crate::planner::{self, Error, Isolation, Prepared, Request};
+use crate::planner::{self, Error, Isolation, Request, Sealed};
 use crate::policy::format::Limits;
 use crate::policy::{self, Composer, Origin, PathRule, Policy, Rule, Variable};
 use egress::address::Pattern;
@@ -38,7 +38,7 @@ pub enum Key {
 pub struct Survey<'a> {
     pub caller: &'a Caller,
     pub policy: &'a Policy,
-    pub prepared: Prepared,
+    pub prepared: Sealed,
     /// Why a run would be refused, although the Plan can be read.
     pub refusal: Option<Error>,
     /// Paths that a run needs, and this host lacks.

@@ -11,7 +11,7 @@ use super::{Error, Workspace, at, recovery};
 use crate::confined_git::Git;
 use crate::host::Caller;
 use crate::host::Destination;
-use crate::planner::{self, Prepared, Request};
+use crate::planner::{self, Draft, Request, Sealed};
 use crate::policy::{Origin, Place, Policy};
 
 /// What a run is to work in.
@@ -23,7 +23,8 @@ pub enum Source<'a> {
     Kept(&'a str),
 }
 
-/// While one exists, its policy grants the original. The Plan must go through `copy`, or a `View`.
+/// While one exists, its policy grants the original. So `plan` gives only a `Draft`, which
+/// `copy` or a `View` makes fit to run.
 #[must_use]
 pub struct Repo {
     pub(super) root: PathBuf,
@@ -110,22 +111,27 @@ impl Repo {
     }
 
     /// Chooses where the command starts, and lets it be a program that only the workspace has.
-    pub fn complete(&self, caller: &Caller, policy: &Policy, request: &mut Request) {
+    pub fn plan(
+        &self,
+        caller: &Caller,
+        policy: &Policy,
+        mut request: Request,
+    ) -> Result<Draft, planner::Error> {
         if request.cwd.is_none()
             && !caller.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&self.start))
         {
             request.cwd = Some(self.start.clone());
         }
-        request.workspace = Some(self.root.clone());
         request.host_outputs.extend(self.patch.as_ref().and_then(Destination::directory));
 
         // The planner looks on the host, so a shell has to find this one inside. A policy that says
         // what may run is never stretched to that.
         let is_free = policy.execute.is_none() && policy.digests.is_empty();
-        if is_free && self.has_program(caller, request) {
+        if is_free && self.has_program(caller, &request) {
             let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#];
             request.command.splice(..0, shell.map(OsString::from));
         }
+        planner::draft(caller, policy, request, &self.root)
     }
 
     fn has_program(&self, caller: &Caller, request: &Request) -> bool {
@@ -148,12 +154,12 @@ impl Repo {
     pub fn copy(
         self,
         caller: &Caller,
-        prepared: &mut Prepared,
+        draft: Draft,
         may_overlay: bool,
-    ) -> Result<Workspace, Error> {
+    ) -> Result<(Sealed, Workspace), Error> {
         // A process can have only one seccomp listener.
-        let may_overlay = may_overlay && prepared.plan.keep_fds.metadata_filter.is_none();
-        Workspace::create(caller, self, prepared, may_overlay)
+        let may_overlay = may_overlay && draft.plan.keep_fds.metadata_filter.is_none();
+        Workspace::create(caller, self, draft, may_overlay)
     }
 }
 

@@ -16,7 +16,7 @@ use super::summary::{MAX_LISTED, abridge};
 use super::{Changes, Error, Patch, Repo, View, apply, at, collect, recovery, staged, write_patch};
 use crate::confined_git::Git;
 use crate::host::{Caller, Destination};
-use crate::planner::Prepared;
+use crate::planner::{Draft, Sealed};
 
 pub struct Workspace {
     kept: Kept,
@@ -36,9 +36,9 @@ impl Workspace {
     pub(super) fn create(
         caller: &Caller,
         repo: Repo,
-        prepared: &mut Prepared,
+        draft: Draft,
         may_overlay: bool,
-    ) -> Result<Self, Error> {
+    ) -> Result<(Sealed, Self), Error> {
         let mut kept = match &repo.id {
             Some(id) => recovery::open(caller, &repo.store, id)?,
             None => {
@@ -49,12 +49,12 @@ impl Workspace {
             return Err(recovery::uncollected(&kept));
         }
         let stale = staged::drop_if_stale(caller, &mut kept);
-        let program = prepared.plan.args.first().map(Path::new).and_then(Path::file_name);
+        let program = draft.plan.args.first().map(Path::new).and_then(Path::file_name);
         kept.record.program = program.unwrap_or_default().to_string_lossy().into();
-        let built = snapshot::build(caller, &repo, &mut kept, prepared, may_overlay);
-        let shown = built.and_then(|snapshot| snapshot.view.show(prepared).and(Ok(snapshot)));
-        let Snapshot { view, manifest, redacted } = match shown {
-            Ok(snapshot) => snapshot,
+        let built = snapshot::build(caller, &repo, &mut kept, &draft, may_overlay);
+        let shown = built.and_then(|snapshot| Ok((snapshot.view.show(draft)?, snapshot)));
+        let (sealed, Snapshot { view, manifest, redacted }) = match shown {
+            Ok(shown) => shown,
             Err(error) => {
                 recovery::end_run(kept);
                 return Err(Error(format!("making the workspace failed: {error}")));
@@ -63,14 +63,14 @@ impl Workspace {
         manifest.repositories.iter().for_each(|repository| staged::save(&view, repository));
         let name =
             |path: &PathBuf| path.strip_prefix(&repo.root).unwrap_or(path).to_string_lossy().into();
-        let masked: HashSet<_> = view.masked(prepared).iter().map(Path::to_owned).collect();
+        let masked: HashSet<_> = view.masked(&sealed).iter().map(Path::to_owned).collect();
         let hidden = repo.secrets.hidden.iter().filter(|path| masked.contains(*path));
         let summary = Changes {
             hidden: hidden.map(name).collect(),
             redacted: redacted.iter().map(name).collect(),
             ..Changes::default()
         };
-        Ok(Self {
+        let workspace = Self {
             kept,
             git: repo.git,
             view,
@@ -80,7 +80,8 @@ impl Workspace {
             withheld: Vec::new(),
             summary,
             notes: repo.notes.into_iter().chain(stale).collect(),
-        })
+        };
+        Ok((sealed, workspace))
     }
 
     pub fn id(&self) -> &str {

@@ -9,7 +9,7 @@ use super::layers::Layers;
 use super::manifest::PathSet;
 use super::{Error, overlay};
 use crate::host::Caller;
-use crate::planner::{GitDirectories, Prepared};
+use crate::planner::{Draft, GitDirectories, Prepared, Sealed};
 use launcher::plan::{Kind, Node, Plan};
 
 /// The work tree, and then git's directory if that is elsewhere.
@@ -75,9 +75,14 @@ impl View {
         paths.filter(|path| self.contains(path)).map(Into::into).collect()
     }
 
+    /// Points the Plan at the workspace, which makes it final.
+    pub fn show(&self, draft: Draft) -> Result<Sealed, Error> {
+        draft.seal(|plan| self.substitute(plan))
+    }
+
     /// A read grant in a git directory only shows what would be hidden. Git can still write its copy.
-    pub fn show(&self, prepared: &mut Prepared) -> Result<(), Error> {
-        let Plan { nodes, held, .. } = &mut prepared.plan;
+    fn substitute(&self, plan: &mut Plan) -> Result<(), Error> {
+        let Plan { nodes, held, .. } = plan;
 
         let is_gits = |path: &Path| {
             path.iter().any(|name| name == ".git")
@@ -95,6 +100,6 @@ impl View {
             let is_guard = matches!(kind, Kind::Bind(host) if !host.write) && !create;
             !(is_guard && self.contains(path) && (is_gits(path) || path.is_symlink()))
         });
-        overlay::show(&self.0, &mut prepared.plan)
+        overlay::show(&self.0, plan)
     }
 }

@@ -92,3 +92,13 @@ fn a_policy_that_cannot_run_here_is_an_error() {
     tool(&w, &format!("verify {}", policy(&w, r#""syscalls": {"deny": ["@io"]}"#)))
         .says(2, &["the probe could not run"]);
 }
+
+#[test]
+fn exec_has_no_flag_that_sets_a_pin_aside() {
+    net::isolated(|w| {
+        let digest = &w.cli("pin true").run().ok()[..64];
+        w.cli(&format!("exec --sha256 {digest} -- true")).run().ok();
+        let ran = w.cli(&format!("exec --rehearse=1 --sha256 {digest} -- echo ran")).run();
+        assert!(ran.code == 125 && ran.out.is_empty() && ran.err.contains("--rehearse"), "{ran:?}");
+    });
+}

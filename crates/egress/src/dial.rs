@@ -25,10 +25,17 @@ pub struct Destinations {
     pub allow: BTreeSet<Pattern>,
     pub resolve: BTreeMap<String, IpAddr>,
     pub upstream: Upstream,
-    /// For `policy learn`: every name is allowed, and noted here.
-    pub reached: Option<Reached>,
-    /// For `policy verify`: every connection goes here, and no name is resolved.
-    pub instead: Option<SocketAddr>,
+}
+
+/// What a gateway is for. It is no part of a `Config`, so no policy or flag can choose it.
+pub enum Mode {
+    /// Only the listed destinations can be reached.
+    Enforce,
+    /// For `policy learn`: names that are not listed are allowed too, and recorded.
+    Learn(Reached),
+    /// For `policy verify`: each decision stands, but every connection goes to this address, and
+    /// no name is resolved.
+    Redirect(SocketAddr),
 }
 
 #[derive(Clone, Default)]
@@ -84,19 +91,20 @@ impl Network for System {
 
 pub(super) struct Dialer<N> {
     destinations: Destinations,
+    mode: Mode,
     network: N,
 }
 
 impl<N: Network> Dialer<N> {
-    pub fn new(destinations: Destinations, network: N) -> Self {
-        Self { destinations, network }
+    pub fn new(destinations: Destinations, mode: Mode, network: N) -> Self {
+        Self { destinations, mode, network }
     }
 
     pub fn decide(&self, target: Target) -> Result<Permit, Denial> {
-        let Destinations { allow, reached, .. } = &self.destinations;
+        let allow = &self.destinations.allow;
         let is_listed =
             Pattern::from(target.clone()).and_wider().any(|entry| allow.contains(&entry));
-        if is_listed || reached.as_ref().is_some_and(|reached| reached.note(&target)) {
+        if is_listed || matches!(&self.mode, Mode::Learn(reached) if reached.note(&target)) {
             return Ok(Permit { target, by_operator: false });
         }
         Err(Reason::NotAllowed(target.clone()).at(target))
@@ -110,7 +118,7 @@ impl<N: Network> Dialer<N> {
         plain: bool,
     ) -> Result<(N::Stream, Option<Hop>), Denial> {
         let target = &permit.target;
-        if let Some(address) = self.destinations.instead {
+        if let Mode::Redirect(address) = self.mode {
             let connected = self.connect(vec![address.ip()], address.port()).await;
             return Ok((connected.map_err(|reason| reason.at(target))?, None));
         }

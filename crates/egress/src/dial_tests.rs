@@ -33,7 +33,11 @@ impl Network for Mock {
 
 fn dialer(allow: &str, answers: &[&'static str]) -> Dialer<Mock> {
     let allow = allow.split(' ').map(|pattern| pattern.parse().unwrap()).collect();
-    Dialer::new(Destinations { allow, ..Destinations::default() }, Mock(answers.to_vec().into()))
+    Dialer::new(
+        Destinations { allow, ..Destinations::default() },
+        super::Mode::Enforce,
+        Mock(answers.to_vec().into()),
+    )
 }
 
 /// The address that was dialled, or the code of the refusal.

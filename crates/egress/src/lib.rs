@@ -24,7 +24,7 @@ mod vet;
 
 pub use accounting::{Denial, Limits, Listener, Reason, Summary};
 pub use broker::{Broker, Head, Inspector};
-pub use dial::{Destinations, Reached};
+pub use dial::{Destinations, Mode, Reached};
 pub use exchange::{Body, Failure};
 pub use redact::Key;
 pub use tls::{BUNDLES, system_certificates};
@@ -75,7 +75,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn start(config: Config, listeners: Vec<OwnedFd>) -> io::Result<Self> {
+    pub fn start(config: Config, mode: Mode, listeners: Vec<OwnedFd>) -> io::Result<Self> {
         // Each connection takes at least two. The command has its own limits by now.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -91,7 +91,7 @@ impl Gateway {
         let listeners = listeners.into_iter().map(register).collect::<io::Result<Vec<_>>>()?;
         let accounting = Arc::new(Accounting::new(config.limits, config.on_denial));
         let shared = Shared {
-            dialer: Dialer::new(config.destinations, System),
+            dialer: Dialer::new(config.destinations, mode, System),
             accounting: Arc::clone(&accounting),
             tls: tls::Client::new(config.certificates),
         };

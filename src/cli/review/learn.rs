@@ -6,20 +6,21 @@ use std::io::{Write, stderr, stdout};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
 use nix::unistd::dup2_stdout;
 
 use super::Failure;
 use crate::cli::print::{Patient, say, say_all};
-use crate::cli::{denials, usage};
+use crate::cli::usage;
 use crate::doctor;
 use crate::host::Caller;
-use crate::observe::{self, Tracer};
+use crate::observe;
 use crate::planner::{self, Request};
+use crate::report::denials;
 use crate::review::learn::{self, Given};
-use egress::{Gateway, Reached};
+use crate::sandbox::{self, Egress, Finished, GRACE, Services, Trace};
+use egress::{Mode, Reached};
 use launcher::{Ending, Sandbox};
 
 #[derive(Args)]
@@ -47,29 +48,19 @@ pub fn run(caller: &Caller, args: &Learn) -> Result<u8, Failure> {
         Request { command: args.command.clone(), lenient: true, ..Request::default() },
     )?;
 
-    let (mut config, reached, mut gateway, mut tracer) =
-        (prepared.egress.take(), Reached::default(), None, None);
-    config.iter_mut().for_each(|config| config.destinations.reached = Some(reached.clone()));
-    let mut serve = |listeners| {
-        gateway = config.take().map(|config| Gateway::start(config, listeners)).transpose()?;
-        Ok(())
+    let reached = Reached::default();
+    let services = Services {
+        egress: Egress::new(prepared.take_egress(), Mode::Learn(reached.clone())),
+        trace: Some(Trace::DenialsAndUse),
+        grace: GRACE,
+        ..Services::default()
     };
-    let mut attach = |init| {
-        Tracer::attach(init, prepared.syscalls.clone(), true)
-            .map(|attached| tracer = Some(attached))
-    };
-    let outcome = sandbox
-        .run(&prepared.plan, Some(&mut attach), &mut serve)
-        .map_err(|error| doctor::advise(&error))?;
-    let blocked = prepared.guards.check();
+    let Finished { outcome, blocked, observations, network, .. } =
+        sandbox::run(caller, sandbox, &prepared, services);
     say_all(&blocked.into_iter().map(|blocked| blocked.message).collect::<Vec<_>>(), true);
-    let seen = tracer.map(Tracer::finish).unwrap_or_default();
-    say_all(
-        &gateway
-            .map(|gateway| denials::network_lines(&gateway.finish(Duration::from_secs(5))))
-            .unwrap_or_default(),
-        true,
-    );
+    let outcome = outcome.map_err(|error| doctor::advise(&error))?;
+    say_all(&network.as_ref().map(denials::network_lines).unwrap_or_default(), true);
+    let seen = observations.unwrap_or_default();
 
     let Some(used) = seen
         .used

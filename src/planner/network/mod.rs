@@ -98,12 +98,8 @@ pub(super) fn add(
         env::var_os(name).filter(|_| leaves).map(|value| value.to_string_lossy().into())
     });
     let resolve = network.resolve.iter().map(|(name, rule)| (name.clone(), rule.value)).collect();
-    let destinations = Destinations {
-        allow,
-        resolve,
-        upstream: upstream.map_err(Error::UpstreamProxy)?,
-        ..Destinations::default()
-    };
+    let destinations =
+        Destinations { allow, resolve, upstream: upstream.map_err(Error::UpstreamProxy)? };
     let certificates = if leaves { certificates::add(caller, network, env, tree)? } else { None };
     let limits = policy.limits;
     let limits = Limits {

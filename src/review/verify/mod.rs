@@ -2,8 +2,10 @@
 
 mod claims;
 mod probe;
+mod rehearsal;
 
 pub use probe::main as probe;
+pub use rehearsal::{REHEARSE, main as rehearse};
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
@@ -20,7 +22,6 @@ use super::{Options, Survey};
 use crate::host::{self, Caller};
 use crate::policy::format::Limits;
 use crate::policy::{Origin, Place, Policy, Rule};
-use egress::{self, Service};
 
 /// The subcommand that runs inside.
 pub const PROBE: &str = "__probe";
@@ -44,7 +45,7 @@ pub struct Verification {
 }
 
 /// Lets the probe take the place of the policy's command, and have its say.
-pub fn adapt_policy(policy: &mut Policy) {
+fn adapt_policy(policy: &mut Policy) {
     if let Some(Rule { value, why, origin }) = policy.command.take() {
         policy.programs.push(Rule {
             value: value.to_string_lossy().into(),
@@ -68,16 +69,6 @@ pub fn adapt_policy(policy: &mut Policy) {
         max_private_bytes,
         ..Limits::default()
     };
-}
-
-/// Leaves every decision as it is, and sends what is allowed to our own listener.
-pub fn adapt_egress(config: &mut egress::Config, port: u16) {
-    config.destinations.instead = Some((Ipv4Addr::LOCALHOST, port).into());
-    for service in &mut config.services {
-        if let Service::Broker(broker) = service {
-            broker.origin.tls = false;
-        }
-    }
 }
 
 /// What `command` needs to start is granted too. It is not run.
@@ -111,27 +102,26 @@ pub fn verify(
     });
 
     adapt_policy(&mut policy);
-    let mut flags: Vec<OsString> =
-        vec![format!("--rehearse={port}").into(), "--policy".into(), name.into()];
+    let mut arguments: Vec<OsString> =
+        vec![port.to_string().into(), name.into(), command.clone().unwrap_or_default().into()];
     if let Some(command) = command {
         policy.programs.push(Origin::Flag("--program").rule(command.to_string_lossy().into()));
-        flags.extend(["--program".into(), command.into()]);
     }
     let own = env::current_exe().map_err(failed)?;
     let options = Options { command: Some(own.clone()), ..Options::default() };
     let survey = Survey::new(caller, &policy, &options).map_err(|error| error.to_string())?;
     let claims = Claims::of(&survey, &Props { canary, port }).map_err(|error| error.to_string())?;
     let variables = claims.variables.clone();
-    let checks = run_probes(&own, &flags, claims, &mut not_checked)?;
+    let checks = run_probes(&own, &arguments, claims, &mut not_checked)?;
 
     // The grant that this needs changes the tree, so it has a sandbox of its own.
     let place = Place { path: scratch.path().into(), optional: false, relative: false };
     policy.read.push(Origin::Flag("--read").rule(place));
-    flags.extend(["--read".into(), scratch.path().into()]);
+    arguments.push(scratch.path().into());
     let survey = Survey::new(caller, &policy, &options).map_err(|error| error.to_string())?;
     let mut claims = Claims::of_landlock(&survey, &fifo);
     claims.variables = variables;
-    let of_landlock = run_probes(&own, &flags, claims, &mut not_checked)?;
+    let of_landlock = run_probes(&own, &arguments, claims, &mut not_checked)?;
 
     let checks: Vec<_> = of_landlock.into_iter().chain(checks).collect();
     Ok(Verification { ok: checks.iter().all(|check| check.ok), checks, not_checked })
@@ -141,17 +131,16 @@ fn failed(error: io::Error) -> String {
     format!("setting up the probes failed: {}", host::describe(&error))
 }
 
-/// Starts `own`, which is this program, as the probe in a sandbox with these `flags`.
+/// Starts `own`, which is this program, to run the probe in a sandbox. `REHEARSE` describes the `arguments`.
 fn run_probes(
     own: &Path,
-    flags: &[OsString],
+    arguments: &[OsString],
     Claims { list, variables, skipped, .. }: Claims,
     not_checked: &mut Vec<String>,
 ) -> Result<Vec<Check>, String> {
     not_checked.extend(skipped);
     let mut command = Command::new(own);
-    command.args(["exec", "--timeout=120"]).args(flags);
-    command.arg("--").arg(own).arg(PROBE).envs(variables);
+    command.arg(REHEARSE).args(arguments).envs(variables);
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -132,7 +132,8 @@ impl Worker<'_> {
             let watching = sys::without_signals(|| {
                 scope.spawn(move || watch.run(pipes, stdin, heard, died, kill))
             });
-            let status = tier.run(launch, login.as_ref(), workspace.as_ref().map(Workspace::view));
+            let status =
+                tier.run(&caller, launch, login.as_ref(), workspace.as_ref().map(Workspace::view));
             let _ = dup2_stdout(&null).and(dup2_stderr(&null));
             drop(dead);
             (status, watching.join().expect("a panic aborts"))

@@ -109,18 +109,27 @@ pub fn make(
     let argv = command.iter().map(|arg| arg.to_string_lossy().into()).collect();
     let files =
         call.files.into_iter().map(|(name, contents)| (home.join(name), contents)).collect();
-    let mut request = Request { command, files, broker: access.broker, ..Request::default() };
-    match &repo {
-        Some(repo) => repo.complete(caller, &policy, &mut request),
-        None => request.cwd = Some(WORK.into()),
-    }
-    let mut launch =
-        tier.plan(caller, &policy, request, Some(&cli), job.container_engine.as_deref())?;
-    let workspace = repo
-        .zip(launch.prepared())
-        .map(|(repo, prepared)| repo.copy(caller, prepared, matches!(tier, Tier::Os(_))))
-        .transpose()?;
-    launch.listen_for(access.on_denial, own_login);
+    let request = Request {
+        command,
+        files,
+        broker: access.broker,
+        shares_home: own_login,
+        ..Request::default()
+    };
+    let engine = job.container_engine.as_deref();
+    let (mut launch, workspace) = match repo {
+        Some(repo) => {
+            let (draft, engine) =
+                tier.draft(caller, &policy, request, &repo, Some(&cli), engine)?;
+            let (sealed, workspace) = repo.copy(caller, draft, matches!(tier, Tier::Os(_)))?;
+            (Launch::confined(sealed, engine), Some(workspace))
+        }
+        None => {
+            let request = Request { cwd: Some(WORK.into()), ..request };
+            (tier.plan(caller, &policy, request, Some(&cli), engine)?, None)
+        }
+    };
+    launch.report_denials_to(access.on_denial);
 
     (audit.argv, audit.env_names) = (argv, launch.env_names());
     audit.check = Some(if own_login { Check::Output } else { Check::Wire });

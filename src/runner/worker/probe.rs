@@ -32,7 +32,7 @@ fn run(tier: &OsStr) -> Result<(), Error> {
         ..Request::default()
     };
     let launch = tier.plan(&caller, &composer.finish(), request, Some(&cli), None)?;
-    let status = tier.run(launch, None, None)?;
+    let status = tier.run(&caller, launch, None, None)?;
     status
         .success()
         .then_some(())

@@ -7,21 +7,21 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
 use super::login::Login;
 use super::unconfined::{self, Unconfined};
 use crate::container::{self, Container, Engine};
 use crate::host::Caller;
-use egress::{self, Gateway, Listener};
+use egress::{self, Listener};
 use launcher::{self, Ending, Layer, Sandbox};
 
-use crate::planner::{self, PRIVATE_HOME, Prepared, Request};
+use crate::planner::{self, Draft, PRIVATE_HOME, Prepared, Request, Sealed};
 use crate::policy::Policy;
 use crate::runner::channel::Job;
 use crate::runner::program::Cli;
 use crate::runner::{Code, Error};
-use crate::workspace::{View, overlay};
+use crate::sandbox::{self, Egress, Services};
+use crate::workspace::{Repo, View};
 use crate::{doctor, host};
 
 /// As the policy `model-call` has it.
@@ -40,7 +40,7 @@ pub struct Launch {
 }
 
 enum Start {
-    Plan(Box<Prepared>, Option<Engine>),
+    Plan(Box<Sealed>, Option<Engine>),
     Command(Box<unconfined::Start>),
 }
 
@@ -103,39 +103,12 @@ impl Tier {
         cli: Option<&Cli>,
         engine: Option<&Path>,
     ) -> Result<Launch, Error> {
-        let refused = |error| match error {
-            planner::Error::Mismatch { .. } | planner::Error::PartialPin { .. } => {
-                cli.map_or_else(|| Code::InvalidConfig.because(error), Cli::changed)
-            }
-            planner::Error::Binary(error) => error.into(),
-            planner::Error::Launcher(error) => error.into(),
-            planner::Error::OldLandlock { .. } | planner::Error::NoCgroup { .. } => {
-                Code::SandboxRequired.because(error)
-            }
-            planner::Error::WorkingDirectory(_) => {
-                Code::InvalidConfig.because("the adapter's policy must extend \"model-call\"")
-            }
-            _ => Code::InvalidConfig.because(error),
-        };
+        let refused = |error| refusal(error, cli);
         if self.confines() {
-            let engine = matches!(self, Self::Container(..))
-                .then(|| Engine::find(caller, engine))
-                .transpose()?;
-            let mut prepared = planner::prepare(caller, policy, request).map_err(refused)?;
-            // The engine runs on the host, and `PATH` can lead into the repository.
-            if let Some(found) =
-                engine.as_ref().and_then(|engine| caller.existing(engine.program()))
-                && let Some(path) = found.places().find(|place| prepared.tree.writable(place))
-            {
-                return Err(Code::SandboxRequired.because(format!(
-                    "a command could have written the container engine {}; name another with --container-engine",
-                    path.display()
-                )));
-            }
-            return Ok(Launch {
-                egress: prepared.egress.take(),
-                start: Start::Plan(prepared.into(), engine),
-            });
+            let engine = self.find_engine(caller, engine)?;
+            let sealed = planner::prepare(caller, policy, request).map_err(refused)?;
+            check_engine(caller, engine.as_ref(), &sealed)?;
+            return Ok(Launch::confined(sealed, engine));
         }
         cli.map_or(Ok(()), |cli| cli.check_pin(caller))?;
         let Request { command, files, broker, .. } = request;
@@ -147,54 +120,97 @@ impl Tier {
         })
     }
 
+    /// As `plan`, for an agent. Once the draft shows a workspace, `Launch::confined` takes both.
+    pub fn draft(
+        &self,
+        caller: &Caller,
+        policy: &Policy,
+        request: Request,
+        repo: &Repo,
+        cli: Option<&Cli>,
+        engine: Option<&Path>,
+    ) -> Result<(Draft, Option<Engine>), Error> {
+        let engine = self.find_engine(caller, engine)?;
+        let draft = repo.plan(caller, policy, request).map_err(|error| refusal(error, cli))?;
+        check_engine(caller, engine.as_ref(), &draft)?;
+        Ok((draft, engine))
+    }
+
+    fn find_engine(&self, caller: &Caller, named: Option<&Path>) -> Result<Option<Engine>, Error> {
+        Ok(matches!(self, Self::Container(..)).then(|| Engine::find(caller, named)).transpose()?)
+    }
+
     /// Returns once every process of the CLI's is dead.
     pub fn run(
         self,
-        Launch { start, mut egress }: Launch,
+        caller: &Caller,
+        Launch { start, egress }: Launch,
         login: Option<&Login>,
         view: Option<&View>,
     ) -> Result<ExitStatus, Error> {
-        let mut gateway = None;
-        let mut serve = |listeners| {
-            gateway = egress.take().map(|config| Gateway::start(config, listeners)).transpose()?;
-            Ok(())
-        };
-        let mut confine = |sandbox: Box<Sandbox>, Prepared { plan, guards, .. }: &Prepared| {
-            let mut overlays = overlay::Server::default();
-            let mut server = |mut passed: Vec<OwnedFd>| {
-                overlays = overlay::serve(view.map_or(&[], View::layers), &mut passed)?;
-                if let Some((login, home)) = login.and_then(|login| Some((login, passed.pop()?))) {
-                    login.follow(home);
-                }
-                serve(passed)
-            };
-            let outcome = sandbox.run(plan, None, &mut server);
-            overlays.finish();
-            // The user's policy can grant a repository other than the workspace for writing.
-            let blocked: Vec<_> = guards.check().into_iter().map(|one| one.message).collect();
-            if !blocked.is_empty() {
-                return Err(Code::GitGuard.because(blocked.join("; ")));
-            }
-            status_of(outcome?.ending)
-        };
-        let status = match (self, start) {
-            (Self::Os(sandbox), Start::Plan(prepared, None)) => confine(sandbox, &prepared),
-            (Self::Container(sandbox, ends, given_up), Start::Plan(prepared, Some(engine))) => {
-                let _container =
-                    Container::start(&engine, &prepared.plan, ends, &|| given_up.load(SeqCst))?;
-                confine(sandbox, &prepared)
+        let egress = Egress::new(egress, egress::Mode::Enforce);
+        let (sandbox, sealed, _container) = match (self, start) {
+            (Self::Os(sandbox), Start::Plan(sealed, None)) => (sandbox, sealed, None),
+            (Self::Container(sandbox, ends, given_up), Start::Plan(sealed, Some(engine))) => {
+                let container =
+                    Container::start(&engine, &sealed.plan, ends, &|| given_up.load(SeqCst))?;
+                (sandbox, sealed, Some(container))
             }
             (Self::Flags(own), Start::Command(start)) => {
-                own.run(*start, &mut serve, login).map_err(|error| {
-                    Code::StartFailed
-                        .because(format!("starting the CLI failed: {}", host::describe(&error)))
-                })
+                return egress.serve_during(|serve| own.run(*start, serve, login)).map_err(
+                    |error| {
+                        Code::StartFailed
+                            .because(format!("starting the CLI failed: {}", host::describe(&error)))
+                    },
+                );
             }
             _ => unreachable!("a tier makes its own launch"),
         };
-        gateway.map(|gateway| gateway.finish(Duration::ZERO));
-        status
+        let follow = login.map(|login| |home| login.follow(home));
+        let on_shared = follow.as_ref().map(|follow| follow as &dyn Fn(OwnedFd));
+        let services = Services { egress, view, on_shared, ..Services::default() };
+        let finished = sandbox::run(caller, *sandbox, &sealed, services);
+        // The user's policy can grant a repository other than the workspace for writing.
+        let blocked: Vec<_> = finished.blocked.into_iter().map(|one| one.message).collect();
+        if !blocked.is_empty() {
+            return Err(Code::GitGuard.because(blocked.join("; ")));
+        }
+        status_of(finished.outcome?.ending)
     }
+}
+
+fn refusal(error: planner::Error, cli: Option<&Cli>) -> Error {
+    match error {
+        planner::Error::Mismatch { .. } | planner::Error::PartialPin { .. } => {
+            cli.map_or_else(|| Code::InvalidConfig.because(error), Cli::changed)
+        }
+        planner::Error::Binary(error) => error.into(),
+        planner::Error::Launcher(error) => error.into(),
+        planner::Error::OldLandlock { .. } | planner::Error::NoCgroup { .. } => {
+            Code::SandboxRequired.because(error)
+        }
+        planner::Error::WorkingDirectory(_) => {
+            Code::InvalidConfig.because("the adapter's policy must extend \"model-call\"")
+        }
+        _ => Code::InvalidConfig.because(error),
+    }
+}
+
+/// The engine runs on the host, and `PATH` can lead into the repository.
+fn check_engine(
+    caller: &Caller,
+    engine: Option<&Engine>,
+    prepared: &Prepared,
+) -> Result<(), Error> {
+    if let Some(found) = engine.and_then(|engine| caller.existing(engine.program()))
+        && let Some(path) = found.places().find(|place| prepared.tree.writable(place))
+    {
+        return Err(Code::SandboxRequired.because(format!(
+            "a command could have written the container engine {}; name another with --container-engine",
+            path.display()
+        )));
+    }
+    Ok(())
 }
 
 /// The call's own limits are the watcher's to keep. These are a policy's.
@@ -218,17 +234,14 @@ fn status_of(ending: Ending) -> Result<ExitStatus, Error> {
 }
 
 impl Launch {
-    pub fn listen_for(&mut self, denials: Option<Listener>, home: bool) {
-        if let Some(egress) = &mut self.egress {
-            egress.on_denial = denials;
-        }
-        if let Some(prepared) = self.prepared() {
-            prepared.plan.shared = home.then(|| PRIVATE_HOME.into());
-        }
+    pub fn confined(mut sealed: Sealed, engine: Option<Engine>) -> Self {
+        Self { egress: sealed.take_egress(), start: Start::Plan(sealed.into(), engine) }
     }
 
-    pub fn prepared(&mut self) -> Option<&mut Prepared> {
-        if let Start::Plan(prepared, _) = &mut self.start { Some(prepared) } else { None }
+    pub fn report_denials_to(&mut self, listener: Option<Listener>) {
+        if let Some(egress) = &mut self.egress {
+            egress.on_denial = listener;
+        }
     }
 
     pub fn env_names(&self) -> Vec<String> {

@@ -15,7 +15,7 @@ use std::time::Instant;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::dup2_stdin;
 
-use super::tier::Tier;
+use super::tier::{Launch, Tier};
 use super::{failed, plan};
 use crate::host::Caller;
 use crate::planner::Request;
@@ -104,10 +104,11 @@ fn confine(tier: Tier, channel: &UnixStream) -> Result<i32, Error> {
     let line = job.agent.as_ref().and_then(|agent| agent.verify.as_deref()).unwrap_or("false");
     let command =
         ["/bin/sh", "-c", r#"exec /bin/sh -c -- "$0" 2>&1"#, line].map(OsString::from).into();
-    let mut request = Request { command, ..Request::default() };
-    repo.iter().for_each(|repo| repo.complete(&caller, &policy, &mut request));
-    let mut launch = tier.plan(&caller, &policy, request, None, job.container_engine.as_deref())?;
-    view.show(launch.prepared().expect("an agent has a sandbox"))?;
+    let request = Request { command, ..Request::default() };
+    let repo = repo.expect("an agent has a repository");
+    let (draft, engine) =
+        tier.draft(&caller, &policy, request, &repo, None, job.container_engine.as_deref())?;
+    let launch = Launch::confined(view.show(draft)?, engine);
 
     let (mut orders, kill) = (channel.try_clone().map_err(failed)?, tier.killer());
     sys::without_signals(|| {
@@ -116,6 +117,6 @@ fn confine(tier: Tier, channel: &UnixStream) -> Result<i32, Error> {
             kill();
         })
     });
-    let status = tier.run(launch, None, Some(&view))?;
+    let status = tier.run(&caller, launch, None, Some(&view))?;
     Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
 }

@@ -3,10 +3,17 @@
 use nix::errno::Errno;
 
 use crate::report::{NOT_EXECUTABLE, NOT_FOUND, REFUSED};
-use crate::{binary, doctor, planner, policy, runner, settings, workspace};
+use crate::{binary, doctor, host, planner, policy, settings, workspace};
 use launcher::{self, Layer};
 
 pub struct Refusal(pub u8, pub String);
+
+impl Refusal {
+    /// `step` is what safe-cli was doing, such as "capturing the output".
+    pub fn failed(step: &str, error: &std::io::Error) -> Self {
+        Self(REFUSED, format!("{step} failed: {}", host::describe(error)))
+    }
+}
 
 impl From<policy::Error> for Refusal {
     fn from(error: policy::Error) -> Self {
@@ -45,12 +52,6 @@ impl From<settings::Error> for Refusal {
 impl From<workspace::Error> for Refusal {
     fn from(error: workspace::Error) -> Self {
         Self(REFUSED, error.to_string())
-    }
-}
-
-impl From<runner::Error> for Refusal {
-    fn from(error: runner::Error) -> Self {
-        Self(REFUSED, error.message)
     }
 }
 

@@ -1,7 +1,13 @@
 //! A Plan that is in force before its command is known.
 
 use crate::host::{Caller, Seen};
+use crate::planner::{self, Request, Sealed};
+use crate::policy::Policy;
+use launcher::Sandbox;
 use launcher::plan::{Kind, Node, Plan};
+
+/// The system calls that a sandbox makes under the policy's filter while it waits for its command.
+const TO_WAIT: [&str; 5] = ["brk", "mmap", "munmap", "read", "recvmsg"];
 
 pub struct Staged {
     plan: Plan,
@@ -10,7 +16,23 @@ pub struct Staged {
 }
 
 impl Staged {
-    pub fn new(plan: Plan) -> Self {
+    /// Builds the sandbox that `request` would get now. `None` leaves any error to a new launch.
+    pub fn build(
+        caller: &Caller,
+        policy: &Policy,
+        request: Request,
+        sandbox: &mut Sandbox,
+    ) -> Option<Self> {
+        if !TO_WAIT.iter().all(|call| policy.syscalls.allows(call)) {
+            return None;
+        }
+        let sealed = planner::prepare(caller, policy, request).ok()?;
+        let staged = Self::new(sealed.plan.clone());
+        sandbox.stage(&sealed.plan).ok()?;
+        Some(staged)
+    }
+
+    fn new(plan: Plan) -> Self {
         let caller = Caller::current();
         let covers = plan.nodes.iter().filter(|node| !node.create).chain(&plan.held);
         covers
@@ -19,8 +41,8 @@ impl Staged {
         Self { plan, covered: caller.seen() }
     }
 
-    /// Whether `plan` would make this very sandbox now.
-    pub fn is_for(&self, plan: &Plan) -> bool {
+    /// Whether `sealed` would make this very sandbox now.
+    pub fn is_for(&self, sealed: &Sealed) -> bool {
         let Plan {
             nodes,
             held,
@@ -40,7 +62,7 @@ impl Staged {
             limits,
             cgroup,
             landlock_only,
-        } = plan;
+        } = &sealed.plan;
         let own = &self.plan;
         let all_same = |these: &[Node], those: &[Node]| {
             these.len() == those.len() && these.iter().zip(those).all(is_same)

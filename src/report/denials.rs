@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::print::quoted;
 use crate::observe::{Access, Denial, Flag, Remedy, Subject};
+use crate::text::quoted;
 use crate::{policy, report};
 use egress::{self, Summary};
 
@@ -13,7 +13,7 @@ const MAX_ROWS: usize = 40;
 const MAX_PROBES: usize = 6;
 const MAX_HOSTS: usize = 20;
 
-pub fn for_report(denial: &Denial) -> report::Denial {
+pub(super) fn for_report(denial: &Denial) -> report::Denial {
     let (path, syscall) = match &denial.subject {
         Subject::Path(path) => (Some(path.to_string_lossy().into()), None),
         Subject::Syscall(name) => (None, Some(*name)),
@@ -28,7 +28,7 @@ pub fn for_report(denial: &Denial) -> report::Denial {
 }
 
 /// The flags that the run needs and that are safe to paste.
-pub fn flags(denials: &[Denial]) -> BTreeSet<&Flag> {
+pub(super) fn flags(denials: &[Denial]) -> BTreeSet<&Flag> {
     let lists = denials.iter().filter_map(|denial| match &denial.remedy {
         Remedy::Flags(flags) if denial.needed => Some(flags),
         _ => None,
