@@ -49,6 +49,12 @@ impl World {
     /// Not in /tmp, which is writable in the sandbox and often a tmpfs.
     pub fn new() -> Self {
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+        // Under `nohup` or `&` these are ignored, and every command of the test would inherit that.
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+            if launcher::sys::is_ignored(signal) {
+                launcher::sys::reset_signal(signal);
+            }
+        }
         let scratch = tempfile::Builder::new().prefix("safe-cli-").tempdir_in("/var/tmp").unwrap();
         let root = scratch.path().canonicalize().unwrap();
         let world = Self {
