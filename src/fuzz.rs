@@ -14,11 +14,16 @@ pub struct Target {
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target { name: "policy", run: documents, samples: policy::fuzz::document_samples },
     Target { name: "hosts", run: policy::fuzz::host, samples: policy::fuzz::host_samples },
     Target { name: "broker", run: broker, samples: runner::fuzz::wire_samples },
     Target { name: "plan", run: launcher::fuzz::message, samples: message_samples },
+    Target {
+        name: "notify",
+        run: launcher::fuzz::system_call,
+        samples: launcher::fuzz::call_samples,
+    },
     Target { name: "programs", run: files, samples: binary::fuzz::samples },
     Target { name: "output", run: runner::fuzz::output, samples: runner::fuzz::output_samples },
 ];

@@ -1,4 +1,6 @@
 //! A cgroup of the run's own, which limits all its processes together.
+//!
+//! This runs in the supervisor, with the privileges of the user.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -16,12 +18,12 @@ const PERIOD_MICROSECONDS: f64 = 100_000.0;
 
 pub(super) struct Cgroup {
     path: PathBuf,
-    /// One that nobody holds was left by a supervisor that was killed.
-    _held: Flock<File>,
+    /// A cgroup that nobody has locked was left by a supervisor that was killed.
+    _lock: Flock<File>,
 }
 
 impl Cgroup {
-    /// `tasks` is how many init has.
+    /// Makes the cgroup and moves init into it. `tasks` is the number of init's own threads.
     pub fn enclose(wanted: &plan::Cgroup, init: Pid, tasks: u64) -> Result<Self, Error> {
         let base = Path::new(&wanted.base);
         let set = |directory: &Path, name: &str, value: &str| {
@@ -45,11 +47,11 @@ impl Cgroup {
         let made =
             tempfile::Builder::new().prefix(PREFIX).tempdir_in(base).map(tempfile::TempDir::keep);
         let path = made.on(Layer::Cgroup, "creating a cgroup in", base)?;
-        let own = Self { _held: hold(&path).on(Layer::Cgroup, "locking", &path)?, path };
+        let own = Self { _lock: lock(&path).on(Layer::Cgroup, "locking", &path)?, path };
         if let Some(bytes) = wanted.memory_bytes {
             set(&own.path, "memory.max", &bytes.to_string())?;
             set(&own.path, "memory.oom.group", "1")?;
-            // A kernel that does not count swap lacks the file, and the limit holds if there is none.
+            // A kernel that does not count swap lacks the file, and the limit is enforced if there is none.
             if own.path.join("memory.swap.max").exists()
                 || fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1)
             {
@@ -66,7 +68,8 @@ impl Cgroup {
                 &format!("{:.0} {PERIOD_MICROSECONDS}", cpus * PERIOD_MICROSECONDS),
             )
         })?;
-        set(&own.path, "cgroup.procs", &init.to_string()).and(Ok(own))
+        set(&own.path, "cgroup.procs", &init.to_string())?;
+        Ok(own)
     }
 
     /// Whether the kernel has counted this event.
@@ -85,23 +88,23 @@ impl Drop for Cgroup {
     }
 }
 
-fn hold(path: &Path) -> nix::Result<Flock<File>> {
+fn lock(path: &Path) -> nix::Result<Flock<File>> {
     Flock::lock(File::open(path).errno()?, FlockArg::LockExclusiveNonblock)
         .map_err(|(_, error)| error)
 }
 
-/// The kernel removes only an empty one. A young one may not be locked yet.
+/// Removes abandoned cgroups. The kernel removes only empty ones, and a new one may not be locked yet.
 fn sweep(base: &Path) {
     for entry in fs::read_dir(base).into_iter().flatten().flatten() {
         let is_old = || {
             entry
                 .metadata()
-                .and_then(|about| about.modified())
+                .and_then(|metadata| metadata.modified())
                 .is_ok_and(|made| made.elapsed().is_ok_and(|age| age > Duration::from_secs(10)))
         };
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && is_old()
-            && hold(&entry.path()).is_ok()
+            && lock(&entry.path()).is_ok()
         {
             let _ = fs::remove_dir(entry.path());
         }

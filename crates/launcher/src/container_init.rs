@@ -1,5 +1,6 @@
 //! Pid 1 of a container. The engine has made the namespaces and the mounts; the rest of the Plan is
-//! enforced as in our own sandbox, and the supervisor sees no difference.
+//! enforced as in our own sandbox, and the supervisor sees no difference. It starts with the
+//! privileges that the engine gave it.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -9,18 +10,18 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use nix::errno::Errno;
-use nix::sys::prctl;
 use nix::unistd::{Pid, chdir};
 
-use super::affinity::Cores;
+use super::affinity::Affinity;
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
 use super::message::{Channel, Message};
+use super::privileges::{self, SetPcap};
 use super::{command, init, network};
 use crate::plan::{Kind, Node, Plan, Stamp};
 use crate::sys;
 
-/// On `control_socket` comes what `Sandbox::detached` returned.
+/// The main function. It receives the descriptors of `Sandbox::detached` on `control_socket`.
 pub fn run(control_socket: &Path) -> io::Result<()> {
     let (_, passed) = sys::receive(UnixStream::connect(control_socket)?, &mut [0])?;
     let [socket, stdio @ ..] = <[OwnedFd; 4]>::try_from(passed).or(Err(Errno::EPROTO))?;
@@ -46,27 +47,21 @@ fn start(plan: &Plan, stdio: [OwnedFd; 3], channel: &Channel) -> Result<Pid, Err
     let ruleset = rules.finish().during(Layer::Landlock, "finishing the Landlock ruleset")?;
 
     let mut passed = network::listen(&plan.listen)?;
-    passed.extend(
-        plan.shared
-            .as_ref()
-            .map(|path| locate(path.as_ref()))
-            .transpose()
-            .during(Layer::Mounts, "opening the home")?
-            .map(OwnedFd::from),
-    );
+    if let Some(home) = &plan.shared {
+        passed.push(locate(home.as_ref()).during(Layer::Mounts, "opening the home")?.into());
+    }
     channel.send_descriptors(&passed);
     drop(passed);
 
-    prctl::set_no_new_privs()
-        .and_then(|()| prctl::set_dumpable(false))
-        .and_then(|()| sys::drop_capabilities())
-        .and_then(|()| sys::close_on_exec_from(3))
-        .during(Layer::Process, "dropping privileges")?;
+    privileges::forbid_gaining(SetPcap::Possible)?;
+    privileges::drop_all()?;
+    // A descriptor that the engine left open must not reach the command.
+    sys::close_on_exec_from(3).during(Layer::Process, "closing inherited descriptors")?;
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
     command::start(
         plan,
         channel,
-        Cores::current(),
+        Affinity::current(),
         stdio.each_ref().map(AsFd::as_fd),
         None,
         &ruleset,

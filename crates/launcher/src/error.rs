@@ -64,6 +64,12 @@ impl<T> Context<T> for io::Result<T> {
     }
 }
 
+impl<T> Context<T> for rustix::io::Result<T> {
+    fn errno(self) -> nix::Result<T> {
+        self.map_err(|error| Errno::from_raw(error.raw_os_error()))
+    }
+}
+
 /// An error as people should read it, without the number that `std` appends.
 pub fn describe(error: &io::Error) -> String {
     error

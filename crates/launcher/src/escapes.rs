@@ -4,6 +4,8 @@
 //!
 //! A sequence or a character is delayed until it is whole. The terminal is thus never left inside
 //! one, and no later write, on any stream, can complete it into something else.
+//!
+//! This runs in the supervisor, with the privileges of the user.
 
 const BEL: char = '\x07';
 const ENQ: char = '\x05';

@@ -1,4 +1,4 @@
-//! Switches that take a layer out, so that tests can show what the others hold alone.
+//! Switches that take a layer out, so that tests can show what the others enforce alone.
 //! Without the `test-hooks` feature they are constants.
 
 #[cfg(all(feature = "test-hooks", not(debug_assertions)))]

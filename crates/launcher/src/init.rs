@@ -1,4 +1,7 @@
 //! Pid 1 of the sandbox. When it exits, for whatever reason, the kernel kills all the rest.
+//!
+//! Init is a fork of the supervisor. It has every capability in its new user namespace, and none on
+//! the host, until `commit` drops them. [`run`] is also the main function of `landlock_only.rs`.
 
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
@@ -19,43 +22,54 @@ use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeValLike;
 use nix::unistd::{Gid, Pid, Uid, chdir, sethostname, setsid};
 
-use super::affinity::Cores;
+use super::affinity::Affinity;
 use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
 use super::message::{Channel, Message, pass};
 use super::network::{self, Network};
 use super::overlay::Mounted;
+use super::privileges::{self, SetPcap};
 use super::root::Parts;
 use super::streams::Inside;
 use super::{Usage, command, landlock_only, process_tree, root, scratch};
 use crate::plan::{HOSTNAME, Kind, Plan};
 use crate::sys;
 
-/// `ids` are the user's, to map in the new namespace. With none, there is no namespace.
-pub(super) fn run(ids: Option<(Uid, Gid)>, cores: Cores, mut streams: Inside, channel: Channel) {
+/// The main function of init. `ids` are the user's uid and gid, to be mapped in the new user
+/// namespace. They are `None` for `--isolation landlock`, which has no namespace.
+pub(super) fn run(
+    ids: Option<(Uid, Gid)>,
+    affinity: Affinity,
+    mut streams: Inside,
+    channel: Channel,
+) {
     let (mut terminal_changed, mut given) = (false, None);
-    let prepared = match ids {
-        Some(ids) => prepare(ids, &streams).map(Some),
-        None => landlock_only::prepare().and(Ok(None)),
-    };
-    let result = prepared.and_then(|prepared| {
+    let mut run_command = || {
+        let namespaces = match ids {
+            Some(ids) => Some(prepare(ids, &streams)?),
+            None => {
+                landlock_only::prepare()?;
+                None
+            }
+        };
         let Some((Message::Run(plan), _)) = channel.receive() else { return Ok(None) };
         let plan = given.insert(plan.into_owned());
-        let command = match (prepared, &plan.landlock_only) {
-            (Some(prepared), None) => commit(plan, prepared, cores, &mut streams, &channel),
+        let command = match (namespaces, &plan.landlock_only) {
+            (Some(namespaces), None) => commit(plan, namespaces, affinity, &mut streams, &channel),
             (None, Some(landlock_only)) => {
-                landlock_only::commit(plan, landlock_only, cores, &mut streams, &channel)
+                landlock_only::commit(plan, landlock_only, affinity, &mut streams, &channel)
             }
             _ => Err(Errno::EINVAL).during(Layer::Process, "matching the Plan's isolation"),
         }?;
         Ok(attend(command, &channel, &mut terminal_changed))
-    });
+    };
+    let result = run_command();
     let is_abandoned = matches!(result, Ok(None));
     conclude(result, given.as_ref(), &channel, || streams.settle_input());
     if is_abandoned && terminal_changed {
         streams.restore_terminal();
     }
-    // The supervisor looks at this directory, removes it and kills init. If it dies first, init
+    // The supervisor inspects the scratch directory, removes it and kills init. If it dies first, init
     // removes it.
     if let Some(landlock_only) = given.and_then(|plan| plan.landlock_only) {
         while channel.receive().is_some() {}
@@ -63,7 +77,8 @@ pub(super) fn run(ids: Option<(Uid, Gid)>, cores: Cores, mut streams: Inside, ch
     }
 }
 
-/// The command has started, so a failure now is its death and no refusal.
+/// Waits for the command. It has started, so a failure of init's is reported as the command's
+/// death by SIGKILL, and not as a refusal to start.
 pub(super) fn attend(
     command: Pid,
     channel: &Channel,
@@ -72,7 +87,7 @@ pub(super) fn attend(
     serve(command, channel, terminal_changed).unwrap_or(Some(ExitStatus::from_raw(libc::SIGKILL)))
 }
 
-/// Kills what is left, and tells the supervisor if there still is one.
+/// Kills the remaining processes, and sends the result to the supervisor if that is still alive.
 pub(super) fn conclude(
     result: Result<Option<ExitStatus>, Error>,
     plan: Option<&Plan>,
@@ -94,43 +109,47 @@ pub(super) fn conclude(
     }
 }
 
+/// Undoes the signal dispositions that the caller passed on, so that the command starts with the
+/// defaults. SIGCHLD is blocked for a signalfd, and SIGTTOU so that `tcsetpgrp` stops no process.
 pub(super) fn settle_signals() -> Result<(), Error> {
     (1..=64).filter(|&signal| signal != libc::SIGPIPE).for_each(sys::reset_signal);
     (Signal::SIGCHLD | Signal::SIGTTOU).thread_block().during(Layer::Process, "blocking signals")
 }
 
-struct Prepared {
+/// What init has made in its namespaces before the Plan arrives.
+struct Namespaces {
     root: OwnedFd,
     parts: Parts,
     network: Network,
 }
 
-/// All that can be done without the Plan.
-fn prepare(ids: (Uid, Gid), streams: &Inside) -> Result<Prepared, Error> {
+/// Does the part of the set-up that needs no Plan, while the supervisor is still making that.
+fn prepare(ids: (Uid, Gid), streams: &Inside) -> Result<Namespaces, Error> {
     // The supervisor's death closes the channel, however early it comes. The signal also ends an
     // init that is stuck in a mount, but would leave nobody to restore a terminal.
     if !streams.has_terminal() {
         prctl::set_pdeathsig(Signal::SIGKILL).during(Layer::Process, "following the supervisor")?;
     }
     settle_signals()?;
+    // A new session has no controlling terminal, so the command cannot reach the user's.
     setsid().during(Layer::Process, "starting a session")?;
     map_user(ids)?;
     let others = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     unshare(others).during(Layer::Namespaces, "creating the namespaces")?;
     sethostname(HOSTNAME).during(Layer::Capabilities, "setting the host name")?;
 
-    sys::drop_bounding_set()
-        .and_then(|()| prctl::set_no_new_privs())
-        .during(Layer::Capabilities, "bounding privileges")?;
+    privileges::forbid_gaining(SetPcap::Certain)?;
     let root = root::create_empty()?;
-    Ok(Prepared { parts: Parts::new(&root)?, network: Network::begin()?, root })
+    let parts = Parts::new(&root)?;
+    let network = Network::begin()?;
+    Ok(Namespaces { root, parts, network })
 }
 
 /// Builds the Plan's root, gives up every privilege, and starts the command.
 fn commit(
     plan: &Plan,
-    Prepared { root, parts, network }: Prepared,
-    cores: Cores,
+    Namespaces { root, parts, network }: Namespaces,
+    affinity: Affinity,
     streams: &mut Inside,
     channel: &Channel,
 ) -> Result<Pid, Error> {
@@ -138,6 +157,7 @@ fn commit(
     unshare(CloneFlags::CLONE_NEWCGROUP).during(Layer::Namespaces, "creating the namespaces")?;
     let mut rules = Rules::new(plan.landlock_abi, plan.loopback)
         .during(Layer::Landlock, "creating a Landlock ruleset")?;
+    // The nodes must get exactly the modes that the Plan gives them.
     let callers_mask = umask(Mode::empty());
     let overlays = Mounted::new(&plan.overlays)?;
     root::fill(&root, parts, plan, &overlays, &mut rules)?;
@@ -151,9 +171,10 @@ fn commit(
     if plan.listen.is_empty() {
         channel.send_descriptors(for_handler.iter().chain(&directories));
         root::enter(root)?;
-        // Last, since its thread may still be at work.
+        // The network comes last, since the thread that makes its namespace may still be at work.
         network.enter(plan.loopback)?;
     } else {
+        // The listeners need the new network namespace and the host's /proc, so the root comes last.
         network.enter(plan.loopback)?;
         let listeners = network::listen(&plan.listen)?;
         channel.send_descriptors(for_handler.iter().chain(&listeners).chain(&directories));
@@ -166,13 +187,11 @@ fn commit(
 
     let mut keep = kept(plan, streams, channel, &ruleset, pty.as_ref());
     keep.extend(handler.as_ref().map(AsRawFd::as_raw_fd));
+    // A descriptor from the host would lead around both the new root and Landlock.
     sys::close_all_except(keep).during(Layer::Process, "closing inherited descriptors")?;
-    // While init can still enter a mask, which is where a command starts if its directory is denied.
+    // A denied working directory is a mask of mode 0, which init can enter only with its capabilities.
     chdir(&plan.cwd).on(Layer::Mounts, "entering", &plan.cwd)?;
-    // Init's memory is a copy of the caller's command line, and must be closed to the command.
-    prctl::set_dumpable(false)
-        .and_then(|()| sys::drop_capabilities())
-        .during(Layer::Process, "dropping privileges")?;
+    privileges::drop_all()?;
 
     let stdio = streams.stdio(pty.as_ref()).during(Layer::Streams, "choosing the streams")?;
     let notify = || {
@@ -180,7 +199,7 @@ fn commit(
         let listener = sys::install_asking_filter(&plan.overlays.filter)?;
         pass(handler, &[0], &[listener.as_raw_fd()]).map(drop)
     };
-    let command = command::start(plan, channel, cores, stdio, pty.as_ref(), &ruleset, &notify)?;
+    let command = command::start(plan, channel, affinity, stdio, pty.as_ref(), &ruleset, &notify)?;
     streams.close_pipes();
     Ok(command)
 }
@@ -204,9 +223,11 @@ pub(super) fn kept(
 /// The user keeps their own ids, and no other exists inside.
 pub fn map_user((uid, gid): (Uid, Gid)) -> Result<(), Error> {
     fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))
-        .and_then(|()| fs::write("/proc/self/setgroups", "deny"))
-        .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
-        .during(Layer::Capabilities, "mapping the user")
+        .during(Layer::Capabilities, "mapping the user")?;
+    // The kernel lets an unprivileged process map its group only once it cannot drop its other groups.
+    fs::write("/proc/self/setgroups", "deny").during(Layer::Capabilities, "disabling setgroups")?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+        .during(Layer::Capabilities, "mapping the group")
 }
 
 /// Reaps and forwards signals until the command ends. `None` if the supervisor dies first.
@@ -237,7 +258,7 @@ fn serve(
                         }
                     })
                 }
-                // The rest follow when it is dead.
+                // Without a pid namespace, `kill_all` finds the other processes after the command dies.
                 Some(Message::KillAll) if !is_pid_1() => kill(command, Signal::SIGKILL),
                 Some(Message::KillAll) => kill(Pid::from_raw(-1), Signal::SIGKILL),
                 Some(Message::TerminalChanged(changed)) => {
@@ -262,7 +283,7 @@ fn is_pid_1() -> bool {
     std::process::id() == 1
 }
 
-/// Returns when init is alone. Every process of the sandbox descends from it.
+/// Kills and reaps every descendant of init, which is every other process of the sandbox.
 fn kill_all() {
     if !is_pid_1() {
         while sys::wait(-1, libc::WNOHANG).is_ok() {

@@ -1,5 +1,7 @@
 //! Init's part in `--keep-fd`: it puts stand-ins in the place of the descriptors that are relayed,
-//! and guards the metadata of the host's files that the command holds as they are.
+//! and guards the metadata of the host's files that the command inherits unchanged.
+//!
+//! This runs after init has dropped its capabilities.
 
 use std::collections::HashSet;
 use std::fs;
@@ -11,7 +13,7 @@ use std::path::Path;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::message::{Channel, Message};
-use super::seccomp_notify::Deputy;
+use super::seccomp_notify::NotifyHandler;
 use crate::plan::{Handover, Plan};
 use crate::sys;
 
@@ -53,11 +55,12 @@ pub(super) fn guard_metadata(plan: &Plan) -> io::Result<UnixStream> {
     let is_writable = Box::new(move |file: &OwnedFd, _: &Path| {
         sys::mount_id(file).is_ok_and(|mount| own_mounts.contains(&mount))
     });
-    let deputy = Deputy { is_writable, entrances: Vec::new(), file_bytes: plan.limits.file_bytes };
+    let handler =
+        NotifyHandler { is_writable, endpoints: Vec::new(), file_bytes: plan.limits.file_bytes };
     let (ours, commands) = UnixStream::pair()?;
     std::thread::Builder::new().spawn(move || {
         let passed = sys::receive(&ours, &mut [0]).map(|(_, passed)| passed).unwrap_or_default();
-        passed.iter().for_each(|listener| deputy.serve(listener));
+        passed.iter().for_each(|listener| handler.serve(listener));
     })?;
     Ok(commands)
 }

@@ -1,4 +1,6 @@
-//! The Landlock ruleset: a second, independent holder of the grants.
+//! The Landlock ruleset: it enforces the grants a second time, independently of the mounts.
+//!
+//! Init builds the ruleset and is not bound by it. Its child enforces it, in `command.rs`.
 
 use std::os::fd::{AsFd, OwnedFd};
 

@@ -3,6 +3,9 @@
 //! Three processes take part. The *supervisor* holds a [`Sandbox`]: it stays on the host,
 //! relays the streams and keeps the deadline. *Init* is pid 1 of the new namespaces: it builds the
 //! root, then reaps. Its child takes on Landlock and seccomp and becomes the *command*.
+//!
+//! To follow a launch, read `init.rs`, `root.rs`, `privileges.rs` and `command.rs`, in that order.
+//! This file runs in the supervisor, with the privileges of the user.
 
 mod affinity;
 mod cgroup;
@@ -21,11 +24,13 @@ mod message;
 mod network;
 mod overlay;
 pub mod plan;
+mod privileges;
 pub mod process_tree;
 mod relay;
 mod root;
 mod scratch;
 mod seccomp_notify;
+mod seccomp_request;
 mod stdin_relay;
 mod streams;
 mod supervisor;
@@ -54,7 +59,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Gid, Pid, Uid, getegid, geteuid, getpid};
 
-use self::affinity::Cores;
+use self::affinity::Affinity;
 use self::cgroup::Cgroup;
 use self::error::Context;
 use self::message::{Channel, Message};
@@ -101,7 +106,7 @@ pub enum Stream {
     Kept,
 }
 
-/// Of all the sandbox's processes.
+/// What all the sandbox's processes used together.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     pub user: Duration,
@@ -129,10 +134,10 @@ pub struct Sandbox {
     init: Option<Init>,
     channel: Arc<Channel>,
     streams: Outside,
-    cores: Cores,
+    affinity: Affinity,
     /// Init has its Plan, and waits for the command.
     is_staged: bool,
-    /// After init, so that it is empty when it is dropped.
+    /// This field follows `init`, so that the cgroup is empty when it is dropped.
     cgroup: Option<Cgroup>,
 }
 
@@ -151,25 +156,25 @@ impl Sandbox {
 
     fn fork(ids: Option<(Uid, Gid)>) -> Result<Self, Error> {
         let (streams, inside, [channel, theirs]) = Self::connect()?;
-        let cores = Cores::current();
+        let affinity = Affinity::current();
         sys::reset_signal(libc::SIGCHLD);
         let namespaces = ids
             .map_or(CloneFlags::empty(), |_| CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID);
         let mut ours = Some(channel);
         let init = sys::fork_into(namespaces, || {
             ours = None;
-            init::run(ids, cores, inside, theirs);
+            init::run(ids, affinity, inside, theirs);
         });
         let init = Init(match ids {
             Some(_) => init.during(Layer::Namespaces, "creating the user and pid namespaces"),
             None => init.during(Layer::Process, "starting a process"),
         }?);
-        cores.send_away(init.0);
+        affinity.send_away(init.0);
         let channel = Arc::new(ours.expect("only the child gave it up"));
-        Ok(Self { cores, init: Some(init), channel, streams, is_staged: false, cgroup: None })
+        Ok(Self { affinity, init: Some(init), channel, streams, is_staged: false, cgroup: None })
     }
 
-    /// One whose init is a [`container_init`], with what that needs: its channel, and its three streams.
+    /// A sandbox whose init is a [`container_init`], with what that needs: its channel, and its three streams.
     /// Our own streams must be pipes.
     pub fn detached() -> Result<(Self, [OwnedFd; 4]), Error> {
         let (streams, inside, [channel, theirs]) = Self::connect()?;
@@ -178,7 +183,7 @@ impl Sandbox {
             .ok_or(Errno::ESPIPE)
             .during(Layer::Streams, "preparing the standard streams")?;
         let sandbox = Self {
-            cores: Cores::current(),
+            affinity: Affinity::current(),
             init: None,
             channel: channel.into(),
             streams,
@@ -189,7 +194,7 @@ impl Sandbox {
     }
 
     fn connect() -> Result<(Outside, Inside, [Channel; 2]), Error> {
-        // From here on, a change in the input pipe sends it.
+        // From here on, each read of the input pipe sends SIGIO, which would kill the supervisor.
         SigSet::from(Signal::SIGIO).thread_block().during(Layer::Process, "blocking signals")?;
         let (streams, inside) = streams::prepare()?;
         Ok((streams, inside, Channel::pair().during(Layer::Process, "creating a socket pair")?))
@@ -221,10 +226,10 @@ impl Sandbox {
 
     fn commit(&mut self, plan: &Plan) -> Result<(), Error> {
         if let Some(Init(init)) = self.init {
-            self.cores.bring_here(init);
-            let has_deputy =
+            self.affinity.bring_here(init);
+            let has_notify_thread =
                 plan.landlock_only.is_some() || plan.keep_fds.metadata_filter.is_some();
-            let tasks = 1 + u64::from(has_deputy);
+            let tasks = 1 + u64::from(has_notify_thread);
             self.cgroup = plan
                 .cgroup
                 .as_ref()
@@ -315,7 +320,7 @@ pub struct Remains {
     pub inspected: Vec<OwnedFd>,
     scratch: Option<PathBuf>,
     init: Option<Init>,
-    /// Init takes its closing for our death.
+    /// It is kept open, because init takes the channel's closing for the supervisor's death.
     _channel: Arc<Channel>,
 }
 
@@ -330,7 +335,7 @@ impl Drop for Remains {
 struct Init(Pid);
 
 impl Drop for Init {
-    /// Init cannot be reaped before its namespace is empty, so this holds whatever went wrong.
+    /// Init cannot be reaped before its namespace is empty, so no process outlives this wait.
     fn drop(&mut self) {
         let _ = kill(self.0, Signal::SIGKILL);
         while sys::wait(self.0.as_raw(), 0)

@@ -31,11 +31,12 @@ pub(super) enum Message<'a> {
     /// Comes with the descriptors of the Plan's overlays, a socket for each of its addresses, and
     /// then its shared and inspected directories.
     Listeners,
-    /// Comes with the master.
+    /// This message carries the master of the command's PTY.
     Pty,
     /// Comes with the supervisor's end and the command's end of a kept descriptor's relay.
     Kept(RawFd, Handover),
-    /// With the count of SIGCONTs passed on so far. If another is on its way, this is stale.
+    /// The command has stopped. The number counts the SIGCONTs that init has passed on, so the
+    /// supervisor can tell that the message is stale when it has sent more.
     Stopped(u64),
     /// Every process but init is dead.
     Ended {

@@ -1,4 +1,6 @@
 //! The network namespace. It is the slowest to make, so a thread does that while init mounts.
+//!
+//! This runs in init, which still has every capability in its user namespace.
 
 use std::net::SocketAddrV4;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -28,15 +30,19 @@ impl Network {
             .during(Layer::Process, "starting a thread")
     }
 
-    /// Leaves init with one thread again.
+    /// Joins the thread, which leaves init with only one, and moves init into the namespace.
     pub fn enter(self, loopback: bool) -> Result<(), Error> {
         let namespace = self.0.join().expect("making a namespace does not panic")?;
         if hooks::without("network") {
             return Ok(());
         }
         setns(namespace, CloneFlags::CLONE_NEWNET)
-            .and_then(|()| if loopback { Ok(()) } else { sys::set_loopback(false) })
-            .during(Layer::Capabilities, "entering the network namespace")
+            .during(Layer::Capabilities, "entering the network namespace")?;
+        if !loopback {
+            // The thread brought it up before the Plan was known.
+            sys::set_loopback(false).during(Layer::Capabilities, "taking the loopback down")?;
+        }
+        Ok(())
     }
 }
 
@@ -51,7 +57,8 @@ pub(super) fn listen(addresses: &[SocketAddrV4]) -> Result<Vec<OwnedFd>, Error> 
             None,
         )?;
         socket::bind(listener.as_raw_fd(), &SockaddrIn::from(address))?;
-        socket::listen(&listener, Backlog::MAXCONN).and(Ok(listener))
+        socket::listen(&listener, Backlog::MAXCONN)?;
+        Ok(listener)
     };
     // The host's default may pace its sending, as BBR does, which only slows a loopback.
     let _ = std::fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");

@@ -1,4 +1,6 @@
 //! A workspace's overlay file systems, which init mounts before it places the nodes.
+//!
+//! This runs in init, which still has every capability in its user namespace.
 
 use std::ffi::OsString;
 use std::io;

@@ -23,13 +23,14 @@ pub struct Plan {
     pub overlays: Overlays,
     #[serde(with = "path_bytes")]
     pub program: PathBuf,
-    /// With the program's name first. With none, the program and these follow in a message.
+    /// The command's argv. If it is empty, the sandbox is staged, and the program and its argv
+    /// follow in `Message::Command`.
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     #[serde(with = "path_bytes")]
     pub cwd: PathBuf,
     /// Landlock lets the root be listed, and so every directory of the sandbox's own whose mode
-    /// allows it. Otherwise it lets only each `Kind::Directory` be.
+    /// allows it. If this is false, only each `Kind::Directory` can be listed.
     pub lists_root: bool,
     pub keep_fds: KeptFds,
     pub loopback: bool,
@@ -90,18 +91,18 @@ pub enum Handover {
 /// For `--isolation landlock`. The nodes are then the host's paths to grant, and what to make.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LandlockOnly {
-    /// The first node, which holds all that is made, and is removed afterwards.
+    /// The first node, which contains all that is made, and is removed afterwards.
     pub scratch: OsString,
-    /// Beside the policy's own.
+    /// The seccomp-notify filter, which is installed as well as the policy's filter.
     pub filter: Vec<Instruction>,
 }
 
 /// The limits on all the processes together.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cgroup {
-    /// The delegated cgroup in which to make one.
+    /// The delegated cgroup under which the run's cgroup is made.
     pub base: OsString,
-    /// The supervisor is in it, and must step aside.
+    /// The supervisor is in the delegated cgroup, and must first move to a child of it.
     pub is_own: bool,
     pub memory_bytes: Option<u64>,
     pub cpus: Option<f64>,
@@ -122,7 +123,7 @@ impl Cgroup {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Node {
-    /// Absolute, and free of links.
+    /// The path is absolute, and leads through no symbolic link.
     #[serde(with = "path_bytes")]
     pub path: PathBuf,
     pub kind: Kind,
@@ -257,7 +258,7 @@ pub struct Limits {
     pub file_bytes: Option<u64>,
     pub open_files: Option<u64>,
     pub processes: Option<u64>,
-    /// Of each private file system.
+    /// The size limit of each private file system.
     pub private_bytes: u64,
 }
 

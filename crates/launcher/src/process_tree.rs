@@ -1,4 +1,6 @@
 //! The processes beneath a subreaper, for want of a pid namespace.
+//!
+//! The supervisor runs this with the privileges of the user, and init with no capability.
 
 use std::{fs, io};
 
@@ -20,7 +22,7 @@ pub fn children(parent: Pid) -> io::Result<Vec<Pid>> {
 
 /// `task` is a process or a thread.
 pub(super) fn has(mut task: Pid) -> bool {
-    // The name, in brackets, can hold anything.
+    // The name, in brackets, can contain anything.
     let parent = |task: Pid| {
         let line = fs::read(format!("/proc/{task}/stat")).ok()?;
         let fields = str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?;
@@ -65,7 +67,7 @@ pub fn kill_all(is_wanted: impl Fn(Pid) -> bool) {
     }
 }
 
-/// Whether it has left our session, as all of a sandbox has.
+/// Whether the process is outside the caller's session, as every process of a sandbox is.
 pub fn is_apart(child: Pid) -> bool {
     getsid(Some(child)) != getsid(None)
 }

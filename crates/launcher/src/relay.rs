@@ -1,5 +1,7 @@
 //! Output. Each stream that carries anything gets a thread, because the caller's descriptor is
 //! shared and so cannot be made non-blocking. A stalled reader then holds up that thread alone.
+//!
+//! This runs in the supervisor, with the privileges of the user.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -34,7 +36,7 @@ pub(super) struct Sink {
     pub stream: Stream,
     file: Box<dyn AsFd + Send + Sync>,
     is_pipe: bool,
-    /// Only a terminal has one.
+    /// This is set only when the destination is a terminal.
     filter: Option<Mutex<Filter>>,
     cap: u64,
     bytes: AtomicU64,
@@ -153,7 +155,8 @@ impl Sink {
                 moved
             } else {
                 let length = read(pipe, &mut buffer)?;
-                self.send(&buffer[..length]).and(Ok(length))?
+                self.send(&buffer[..length])?;
+                length
             };
             if moved == 0 {
                 return Ok(());

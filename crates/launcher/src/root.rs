@@ -1,4 +1,4 @@
-//! The mount view: an empty root that holds the Plan's nodes and nothing else.
+//! The mount view: an empty root that contains the Plan's nodes and nothing else.
 //! Runs in init, which has every capability in the new user namespace.
 
 use std::fs::File;
@@ -24,7 +24,7 @@ const MASK: &str = ".mask";
 const COVER: &str = ".cover";
 const HELD: &str = ".held";
 
-/// What nearly every Plan has, made while it is awaited.
+/// The mounts that nearly every Plan has. Init makes them while it waits for the Plan.
 pub(super) struct Parts {
     mask: OwnedFd,
     proc: Option<nix::Result<OwnedFd>>,
@@ -33,7 +33,7 @@ pub(super) struct Parts {
 
 impl Parts {
     pub fn new(root: &OwnedFd) -> Result<Self, Error> {
-        // Hides init, whose command line is the caller's.
+        // `hidepid` hides init, whose command line is the caller's.
         let proc = sys::new_mount(c"proc", &[(c"hidepid", "ptraceable")], INERT);
         let options = [(c"ptmxmode", "666"), (c"mode", "600"), (c"max", "256")];
         let terminals = sys::new_mount(c"devpts", &options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
@@ -47,9 +47,11 @@ pub(super) fn create_empty() -> Result<OwnedFd, Error> {
     // What the host mounts later must not appear inside, where nothing would make it read-only.
     mount::<str, _, str, str>(None, "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
         .during(Layer::Capabilities, "making the mounts private")?;
-    tmpfs("755", INERT)
-        .and_then(|root| sys::attach_mount(&root, AT_FDCWD, Path::new("/")).and(Ok(root)))
-        .during(Layer::Capabilities, "mounting the new root")
+    let root = tmpfs("755", INERT).during(Layer::Capabilities, "creating the new root")?;
+    // Only an attached mount can take submounts, or become the root.
+    sys::attach_mount(&root, AT_FDCWD, Path::new("/"))
+        .during(Layer::Capabilities, "mounting the new root")?;
+    Ok(root)
 }
 
 /// Places the nodes, and grants each in `rules` by the very descriptor that was mounted.
@@ -86,13 +88,13 @@ pub(super) fn fill(
         }
     }
     drop(parts);
-    unlinkat(root, MASK, UnlinkatFlags::NoRemoveDir).during(Layer::Mounts, "making a mask")?;
-    hold(root, &plan.held, overlays)?;
+    unlinkat(root, MASK, UnlinkatFlags::NoRemoveDir).during(Layer::Mounts, "unlinking the mask")?;
+    prevent_renames(root, &plan.held, overlays)?;
     for mount in to_seal.iter().chain([root]) {
         sys::restrict_mount(mount, MOUNT_ATTR_RDONLY, false)
             .during(Layer::Mounts, "sealing the root")?;
     }
-    // Last, so that each copies mounts that are complete and sealed.
+    // Views come last, so that each copies mounts that are complete and sealed.
     for node in &plan.nodes {
         if let Kind::View { of, .. } = &node.kind {
             let (source, target) = (open(root, of)?, open(root, &node.path)?);
@@ -109,25 +111,28 @@ pub(super) fn fill(
 
 /// A directory that is a mount point anywhere in the namespace cannot be renamed. Mounting it in
 /// place would also stop renames into it, so these are stacked out of sight, each on the last.
-fn hold(root: &OwnedFd, held: &[Node], overlays: &Mounted) -> Result<(), Error> {
-    if held.is_empty() {
+fn prevent_renames(root: &OwnedFd, directories: &[Node], overlays: &Mounted) -> Result<(), Error> {
+    if directories.is_empty() {
         return Ok(());
     }
-    let stack = |below: OwnedFd, mount: OwnedFd| {
-        sys::attach_mount(&mount, below, Path::new("")).and(Ok(mount))
-    };
-    let base = mkdirat(root, HELD, Mode::empty()).and_then(|()| locate(root, Path::new(HELD)));
-    let mut top = base.during(Layer::Mounts, "holding directories")?;
-    for node @ Node { path, kind, .. } in held {
-        let mount = if let Kind::Bind(host) = kind {
-            overlays.bind(node.on_host(), host)
-        } else {
-            Err(Errno::EINVAL)
+    mkdirat(root, HELD, Mode::empty()).on(Layer::Mounts, "creating", HELD.as_ref())?;
+    let mut top = open(root, HELD.as_ref())?;
+    for node @ Node { path, kind, .. } in directories {
+        let Kind::Bind(host) = kind else {
+            return Err(Errno::EINVAL).on(Layer::Mounts, "keeping in place", path);
         };
-        top = mount.and_then(|mount| stack(top, mount)).on(Layer::Mounts, "holding", path)?;
+        let mount =
+            overlays.bind(node.on_host(), host).on(Layer::Mounts, "keeping in place", path)?;
+        sys::attach_mount(&mount, top, Path::new("")).on(Layer::Mounts, "stacking", path)?;
+        top = mount;
     }
-    let lid = tmpfs("555", INERT | MOUNT_ATTR_RDONLY);
-    lid.and_then(|lid| stack(top, lid)).map(drop).during(Layer::Mounts, "holding directories")
+    // An empty file system on top keeps the command out of the last directory.
+    let cover = tmpfs("555", INERT | MOUNT_ATTR_RDONLY).on(
+        Layer::Mounts,
+        "making a cover for",
+        HELD.as_ref(),
+    )?;
+    sys::attach_mount(&cover, top, Path::new("")).on(Layer::Mounts, "covering", HELD.as_ref())
 }
 
 /// Opens a directory of the new root, before that is entered.
@@ -135,14 +140,17 @@ pub(super) fn open(root: &OwnedFd, path: &Path) -> Result<OwnedFd, Error> {
     locate(root, path.strip_prefix("/").unwrap_or(path)).on(Layer::Mounts, "opening", path)
 }
 
+/// Makes `root` the root of the mount namespace, and removes the host's mounts from the namespace.
 pub(super) fn enter(root: OwnedFd) -> Result<(), Error> {
     if hooks::without("mounts") {
         return Ok(());
     }
-    fchdir(&root)
-        .and_then(|()| pivot_root(".", "."))
-        .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
-        .during(Layer::Mounts, "entering the new root")
+    fchdir(&root).during(Layer::Mounts, "entering the new root")?;
+    // With "." for both arguments, the old root is stacked on top of the new one, so the new root
+    // needs no directory to receive it. See the notes in pivot_root(2).
+    pivot_root(".", ".").during(Layer::Mounts, "pivoting to the new root")?;
+    // This unmounts the top of that stack, which is the old root, with every mount beneath it.
+    umount2(".", MntFlags::MNT_DETACH).during(Layer::Mounts, "detaching the host's root")
 }
 
 fn place(
@@ -203,7 +211,7 @@ fn place(
     Ok(Some(mount))
 }
 
-/// The way to `path` is all ours and brand new, so it holds no link.
+/// The way to `path` is all ours and brand new, so it contains no link.
 fn create_mount_point(root: &OwnedFd, path: &Path, directory: bool) -> nix::Result<()> {
     match directory {
         true => mkdirat(root, path, mode(0o755)),
@@ -211,7 +219,7 @@ fn create_mount_point(root: &OwnedFd, path: &Path, directory: bool) -> nix::Resu
     }
 }
 
-/// The very file that the Plan was made from. ESTALE if it has been replaced.
+/// Opens the very file that the Plan was made from, and fails with ESTALE if it has been replaced.
 pub(super) fn identify(path: &Path, host: &Bind) -> nix::Result<File> {
     let source = File::from(locate(AT_FDCWD, path)?);
     let found = Stamp::from(&source.metadata().errno()?);
@@ -221,7 +229,7 @@ pub(super) fn identify(path: &Path, host: &Bind) -> nix::Result<File> {
     Ok(source)
 }
 
-/// A detached mount of it.
+/// Makes a detached bind mount of the host's file at `path`.
 pub(super) fn bind(path: &Path, host: &Bind) -> nix::Result<OwnedFd> {
     bind_file(identify(path, host)?, host)
 }
@@ -233,7 +241,8 @@ pub(super) fn bind_file(source: impl AsFd, host: &Bind) -> nix::Result<OwnedFd> 
         | unless(host.devices, MOUNT_ATTR_NODEV)
         | unless(host.execute != Execute::No, MOUNT_ATTR_NOEXEC);
     let mount = sys::clone_mount(source)?;
-    sys::restrict_mount(&mount, attributes, true).and(Ok(mount))
+    sys::restrict_mount(&mount, attributes, true)?;
+    Ok(mount)
 }
 
 fn private(bytes: u64, execute: bool) -> nix::Result<OwnedFd> {
@@ -246,7 +255,8 @@ fn private(bytes: u64, execute: bool) -> nix::Result<OwnedFd> {
 
 fn read_only(source: impl AsFd) -> nix::Result<OwnedFd> {
     let mount = sys::clone_mount(source)?;
-    sys::restrict_mount(&mount, INERT | MOUNT_ATTR_RDONLY, false).and(Ok(mount))
+    sys::restrict_mount(&mount, INERT | MOUNT_ATTR_RDONLY, false)?;
+    Ok(mount)
 }
 
 fn tmpfs(mode: &str, attributes: u64) -> nix::Result<OwnedFd> {

@@ -1,4 +1,6 @@
 //! Removes the private directories of `--isolation landlock`, which are on the host's disk.
+//!
+//! The supervisor runs this with the privileges of the user, and init with no capability.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

@@ -1,5 +1,7 @@
 //! Input. The command is offered a copy, and the caller's stream is advanced only by what
 //! the command has read, so that the rest is left for whoever reads next.
+//!
+//! This runs in the supervisor, with the privileges of the user.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -24,11 +26,11 @@ const PEEK: MsgFlags = MsgFlags::MSG_PEEK.union(MsgFlags::MSG_DONTWAIT);
 enum Source {
     Pipe,
     Socket,
-    /// One that this user cannot open by its name.
+    /// A file that this user cannot open by its name.
     File,
 }
 
-pub(super) struct Feed {
+pub(super) struct InputRelay {
     input: File,
     source: Source,
     pipe: OwnedFd,
@@ -41,7 +43,7 @@ pub(super) struct Feed {
     buffer: Vec<u8>,
 }
 
-impl Feed {
+impl InputRelay {
     pub fn to_pipe(input: File, pipe: OwnedFd) -> io::Result<Self> {
         sys::signal_reads(&pipe)?;
         Self::new(input, pipe, None)
@@ -122,7 +124,9 @@ impl Feed {
     }
 
     fn unread(&mut self) -> nix::Result<usize> {
-        let Some((commands, reads)) = &self.pair else { return sys::unread_bytes(&self.pipe) };
+        let Some((commands, reads)) = &self.pair else {
+            return Ok(rustix::io::ioctl_fionread(&self.pipe).errno()? as usize);
+        };
         reads.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO)?;
         match recv(commands.as_raw_fd(), &mut self.buffer, PEEK) {
             Err(Errno::EAGAIN) => Ok(0),
@@ -145,7 +149,7 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
+impl Drop for InputRelay {
     /// A socket is still open for the other direction, so closing it would not end the input.
     fn drop(&mut self) {
         if self.pair.is_some() {

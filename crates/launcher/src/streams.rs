@@ -1,5 +1,8 @@
 //! Chooses what stands in for each of the caller's standard streams. The command gets none of them
 //! as it is, since a descriptor lets its holder `chmod` the file, or reopen a pipe from the far end.
+//!
+//! `Outside` belongs to the supervisor, which has the privileges of the user. `Inside` belongs to
+//! init, which reopens the input before it drops its capabilities.
 
 use std::fs::{self, File, Metadata};
 use std::io::{stderr, stdin, stdout};
@@ -19,27 +22,27 @@ use super::error::{Context, Error, Layer};
 use super::landlock::Rules;
 use super::message::{Channel, Message};
 use super::relay::Relay;
-use super::stdin_relay::Feed;
+use super::stdin_relay::InputRelay;
 use super::terminal::Terminal;
 use super::termios::Setup;
 use super::{Stream, root};
 use crate::plan::{Bind, Execute, Handover, Kind, Limits, Plan, Stamp};
 use crate::sys;
 
-/// The supervisor's ends.
+/// The supervisor's ends of the command's streams.
 #[derive(Default)]
 pub(super) struct Outside {
-    pub feeds: Vec<Feed>,
+    pub input_relays: Vec<InputRelay>,
     pub relays: Vec<Relay>,
     pub terminal: Option<Terminal>,
     pub joined: bool,
     /// The socket of a calling program, which hangs up to cancel the run.
     pub caller: Option<OwnedFd>,
-    /// The command's ends of the kept sockets. While we hold one, only `shutdown` ends its output.
+    /// The command's ends of the kept sockets. While one is open here, only `shutdown` ends its output.
     sockets: Vec<Arc<OwnedFd>>,
 }
 
-/// Init's ends.
+/// Init's ends of the command's streams.
 pub(super) struct Inside {
     ends: [End; 3],
     terminal: Option<(File, Setup)>,
@@ -64,10 +67,11 @@ pub(super) fn prepare() -> Result<(Outside, Inside), Error> {
 fn choose() -> std::io::Result<(Outside, Inside)> {
     let own = |fd: BorrowedFd| fd.try_clone_to_owned().map(File::from);
     let files = [own(stdin().as_fd())?, own(stdout().as_fd())?, own(stderr().as_fd())?];
-    let about = [files[0].metadata()?, files[1].metadata()?, files[2].metadata()?];
-    let same =
-        |one: usize, other: usize| Stamp::from(&about[one]).id == Stamp::from(&about[other]).id;
-    let device = |index: usize| about[index].file_type().is_char_device();
+    let metadata = [files[0].metadata()?, files[1].metadata()?, files[2].metadata()?];
+    let same = |one: usize, other: usize| {
+        Stamp::from(&metadata[one]).id == Stamp::from(&metadata[other]).id
+    };
+    let device = |index: usize| metadata[index].file_type().is_char_device();
 
     let terminals = [0, 1, 2]
         .map(|index| device(index).then(|| sys::terminal_device(&files[index]).ok()).flatten());
@@ -107,25 +111,25 @@ fn choose() -> std::io::Result<(Outside, Inside)> {
     }
     if !on_terminal[0] {
         let [input, ..] = files;
-        let (end, feed) = choose_input(input, &about[0])?;
+        let (end, input_relay) = choose_input(input, &metadata[0])?;
         inside.ends[0] = end;
-        outside.feeds.extend(feed);
+        outside.input_relays.extend(input_relay);
     }
     Ok((outside, inside))
 }
 
-fn choose_input(input: File, about: &Metadata) -> std::io::Result<(End, Option<Feed>)> {
-    let kind = about.file_type();
+fn choose_input(input: File, metadata: &Metadata) -> std::io::Result<(End, Option<InputRelay>)> {
+    let kind = metadata.file_type();
     if kind.is_dir() {
         return Err(Errno::EISDIR.into());
     }
     if !kind.is_fifo() && !kind.is_socket() {
-        let (stamp, mode) = (Stamp::from(about), access_mode(&input)?);
+        let (stamp, mode) = (Stamp::from(metadata), access_mode(&input)?);
         let path = fs::read_link("/proc/self/fd/0").ok();
         // A here-document has no name to protect. Landlock could not keep a memory file read-only.
         let in_memory =
             path.as_ref().is_none_or(|path| path.to_string_lossy().starts_with("/memfd:"));
-        if kind.is_file() && about.nlink() == 0 && (mode != OFlag::O_RDONLY || !in_memory) {
+        if kind.is_file() && metadata.nlink() == 0 && (mode != OFlag::O_RDONLY || !in_memory) {
             return Ok((End::File(input.into()), None));
         }
         if let Some(path) =
@@ -138,14 +142,14 @@ fn choose_input(input: File, about: &Metadata) -> std::io::Result<(End, Option<F
         }
     }
     let (from, to) = pipe2(OFlag::O_CLOEXEC)?;
-    Ok((End::Pipe(from), Some(Feed::to_pipe(input, to)?)))
+    Ok((End::Pipe(from), Some(InputRelay::to_pipe(input, to)?)))
 }
 
 /// Init is the same user, but has none of root's power over other users' files.
 fn init_can_open(path: &Path, stamp: Stamp) -> bool {
     let open_to_root = |path: &Path| {
-        path.metadata().is_ok_and(|about| {
-            about.uid() == 0 || about.mode() & if about.is_dir() { 0o1 } else { 0o4 } != 0
+        path.metadata().is_ok_and(|metadata| {
+            metadata.uid() == 0 || metadata.mode() & if metadata.is_dir() { 0o1 } else { 0o4 } != 0
         })
     };
     let again = File::open(path).and_then(|file| file.metadata());
@@ -159,7 +163,7 @@ fn access_mode(file: impl AsFd) -> nix::Result<OFlag> {
 }
 
 impl Outside {
-    /// Joined streams are held to the lower cap, so that neither can pass its own.
+    /// Joined streams get the lower cap, so that neither can pass its own.
     pub fn cap(&mut self, limits: &Limits) {
         let lower = limits.stdout_bytes.into_iter().chain(limits.stderr_bytes).min();
         for relay in self
@@ -186,7 +190,7 @@ impl Outside {
         let [ours, commands] = <[OwnedFd; 2]>::try_from(ends).or(Err(Errno::EMFILE))?;
         let callers = File::from(sys::take_inherited(fd)?);
         match handover {
-            Handover::RelayInput => self.feeds.push(Feed::to_pipe(callers, ours)?),
+            Handover::RelayInput => self.input_relays.push(InputRelay::to_pipe(callers, ours)?),
             Handover::RelayOutput => {
                 self.relays.push(Relay::new(Stream::Kept, callers)?.reading(ours))
             }
@@ -194,7 +198,7 @@ impl Outside {
                 let commands = Arc::new(commands);
                 let held = Arc::downgrade(&commands);
                 self.sockets.push(Arc::clone(&commands));
-                self.feeds.push(Feed::to_socket(
+                self.input_relays.push(InputRelay::to_socket(
                     callers.try_clone()?,
                     ours.try_clone()?.into(),
                     commands,
@@ -221,8 +225,8 @@ impl Outside {
             send(socket.as_raw_fd(), &[], MsgFlags::MSG_NOSIGNAL) == Err(Errno::EPIPE)
         };
         self.sockets.retain(is_shut_down);
-        for mut feed in self.feeds.drain(..) {
-            let _ = feed.settle();
+        for mut input_relay in self.input_relays.drain(..) {
+            let _ = input_relay.settle();
         }
         self.terminal.iter_mut().for_each(Terminal::close);
     }
@@ -249,11 +253,12 @@ impl Inside {
         ends.chain(self.terminal.iter().map(|(file, _)| file.as_raw_fd()))
     }
 
-    /// Needs the host's tree, and changes it, so it comes between filling the root and entering it.
+    /// Reopens a file that is standard input through a read-only mount. That needs the host's tree
+    /// and changes it, so init calls this between filling the new root and entering it.
     pub fn reopen_input(&mut self, root: Option<&OwnedFd>, plan: &Plan) -> Result<(), Error> {
         let End::Reopen(path, host) = &self.ends[0] else { return Ok(()) };
         let flags = OFlag::O_RDONLY | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        // Most often it is /dev/null, which has a read-only mount already.
+        // Most often the input is /dev/null, which has a read-only mount already.
         let same = |kind: &Kind| matches!(kind, Kind::Bind(own) if own.devices && own.stamp.id == host.stamp.id);
         let mounted = plan
             .nodes
@@ -262,9 +267,13 @@ impl Inside {
             .and_then(|node| node.path.strip_prefix("/").ok());
         let reopen = || {
             let place = match root {
-                // Attached, it goes with the old root. Taking a mount down alone costs an RCU period.
-                Some(_) => root::bind(path, host)
-                    .and_then(|mount| sys::attach_mount(&mount, AT_FDCWD, path).and(Ok(mount)))?,
+                Some(_) => {
+                    let mount = root::bind(path, host)?;
+                    // Once attached, the mount is removed with the old root. Removing it alone
+                    // would cost an RCU grace period.
+                    sys::attach_mount(&mount, AT_FDCWD, path)?;
+                    mount
+                }
                 None => root::identify(path, host)?.into(),
             };
             open(&*format!("/proc/self/fd/{}", place.as_raw_fd()), flags, Mode::empty())
@@ -273,11 +282,16 @@ impl Inside {
             .zip(root)
             .and_then(|(path, root)| openat(root, path, flags, Mode::empty()).ok());
         self.input_start = lseek(stdin(), 0, Whence::SeekCur).ok();
-        let file = opened.map_or_else(reopen, Ok).and_then(|file| match self.input_start {
-            Some(offset @ 1..) => lseek(&file, offset, Whence::SeekSet).and(Ok(file)),
-            _ => Ok(file),
-        });
-        self.ends[0] = End::File(file.on(Layer::Streams, "reopening the input", path)?);
+        let file =
+            opened.map_or_else(reopen, Ok).on(Layer::Streams, "reopening the input", path)?;
+        if let Some(offset @ 1..) = self.input_start {
+            lseek(&file, offset, Whence::SeekSet).on(
+                Layer::Streams,
+                "seeking in the input",
+                path,
+            )?;
+        }
+        self.ends[0] = End::File(file);
         Ok(())
     }
 
@@ -316,7 +330,7 @@ impl Inside {
         Ok([pick(0)?, pick(1)?, pick(if matches!(self.ends[2], End::Stdout) { 1 } else { 2 })?])
     }
 
-    /// Leaves the command as the only holder, so that its closing them is seen.
+    /// Closes init's ends of the pipes, so that the supervisor sees the command close its own.
     pub fn close_pipes(&mut self) {
         for end in self.ends.iter_mut().filter(|end| matches!(end, End::Pipe(_))) {
             *end = End::Closed;

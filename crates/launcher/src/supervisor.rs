@@ -1,4 +1,6 @@
 //! The host's side of a run: one loop that never blocks on the command or on the caller's streams.
+//!
+//! This runs in the supervisor, with the privileges of the user.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -20,7 +22,7 @@ use nix::unistd::Pid;
 use super::error::{Context, Error, Layer};
 use super::message::{Channel, Message};
 use super::relay::Relay;
-use super::stdin_relay::Feed;
+use super::stdin_relay::InputRelay;
 use super::streams::Outside;
 use super::terminal::Terminal;
 use super::{Ending, Outcome, Server, Stream, Usage};
@@ -50,10 +52,10 @@ struct Run {
     /// Why we ended the run.
     cut_short: Option<Ending>,
     ended: Option<(ExitStatus, Usage)>,
-    asked_to_stop: bool,
+    stop_requested: bool,
     continues: u64,
     /// The last signal by which the caller asked for the end, and whether it was a key.
-    asked_to_end: Option<(Signal, bool)>,
+    end_request: Option<(Signal, bool)>,
     cancelled: bool,
 }
 
@@ -74,9 +76,9 @@ pub(super) fn supervise(
         deadline: limits.timeout.map(|timeout| Instant::now() + timeout),
         cut_short: None,
         ended: None,
-        asked_to_stop: false,
+        stop_requested: false,
         continues: 0,
-        asked_to_end: None,
+        end_request: None,
         cancelled: false,
     };
     let _alarm =
@@ -88,12 +90,11 @@ pub(super) fn supervise(
 fn wake_after(timeout: Duration) -> nix::Result<Timer> {
     let event = SigEvent::new(SigevNotify::SigevSignal { signal: SIGCONT, si_value: 0 });
     let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
-    timer
-        .set(
-            Expiration::IntervalDelayed(timeout.into(), (GRACE / 5).into()),
-            TimerSetTimeFlags::empty(),
-        )
-        .and(Ok(timer))
+    timer.set(
+        Expiration::IntervalDelayed(timeout.into(), (GRACE / 5).into()),
+        TimerSetTimeFlags::empty(),
+    )?;
+    Ok(timer)
 }
 
 impl Run {
@@ -132,12 +133,12 @@ impl Run {
 
     /// Waits for anything to happen, and handles it. True if init has something to say.
     fn turn(&mut self, limit: Option<Duration>) -> io::Result<bool> {
-        let Outside { feeds, relays, terminal, joined, caller, .. } = &mut self.streams;
+        let Outside { input_relays, relays, terminal, joined, caller, .. } = &mut self.streams;
         let (keyboard, tick) = terminal.as_ref().map_or((None, None), Terminal::waits_on);
         let init = self.ended.is_none().then(|| self.channel.socket.as_fd());
         let mut watched = vec![init, caller.as_ref().map(AsFd::as_fd)];
         watched.extend(relays.iter().map(Relay::waits_on));
-        watched.extend(feeds.iter().map(Feed::waits_on));
+        watched.extend(input_relays.iter().map(InputRelay::waits_on));
         watched.extend([Some(self.signals.as_fd()), keyboard]);
 
         let mut ready: Vec<_> =
@@ -174,7 +175,7 @@ impl Run {
                 signal.ssi_code == libc::SI_KERNEL,
             );
         }
-        self.streams.feeds.retain_mut(Feed::advance);
+        self.streams.input_relays.retain_mut(InputRelay::advance);
         if self.streams.terminal.as_mut().is_some_and(|terminal| !terminal.advance()) {
             self.forward(SIGHUP, true);
         }
@@ -213,7 +214,7 @@ impl Run {
 
     fn end(&mut self, status: ExitStatus, usage: Usage) {
         self.ended = Some((status, usage));
-        if self.asked_to_end.is_some_and(|(signal, _)| status.signal() == Some(signal as i32)) {
+        if self.end_request.is_some_and(|(signal, _)| status.signal() == Some(signal as i32)) {
             self.stop_waiting(status);
         }
         self.streams.finish();
@@ -227,7 +228,7 @@ impl Run {
 
     fn handle(&mut self, signal: Signal, from_terminal: bool) {
         if [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal) {
-            self.asked_to_end = Some((signal, from_terminal));
+            self.end_request = Some((signal, from_terminal));
             self.cancelled |= matches!(signal, SIGHUP | SIGTERM);
             if self.ended.is_some() {
                 return self.stop_waiting(ExitStatus::from_raw(signal as i32));
@@ -243,7 +244,7 @@ impl Run {
                 self.forward(SIGCONT, true);
             }
             SIGINT | SIGQUIT | SIGTSTP => {
-                self.asked_to_stop |= signal == SIGTSTP;
+                self.stop_requested |= signal == SIGTSTP;
                 if !(from_terminal
                     && terminal.is_some_and(|terminal| terminal.send_key_signal(signal)))
                 {
@@ -257,7 +258,7 @@ impl Run {
     /// The command has stopped. Without a terminal, its own doing must not freeze the caller.
     fn stop_too(&mut self) {
         let terminal = self.streams.terminal.as_ref();
-        if !std::mem::take(&mut self.asked_to_stop) && terminal.is_none()
+        if !std::mem::take(&mut self.stop_requested) && terminal.is_none()
             || self.cut_short.is_some()
         {
             return;
@@ -268,7 +269,8 @@ impl Run {
             false => raise(SIGTSTP),
         };
         // We stop here, unless there is no shell to continue us.
-        let _ = SigSet::from(SIGTSTP).thread_unblock().and(SigSet::from(SIGTSTP).thread_block());
+        let _ = SigSet::from(SIGTSTP).thread_unblock();
+        let _ = SigSet::from(SIGTSTP).thread_block();
         self.handle(SIGCONT, false);
     }
 
@@ -302,7 +304,7 @@ impl Run {
         let typed =
             self.streams.terminal.as_ref().is_some_and(|terminal| terminal.just_typed(Key::VINTR));
         let interrupted = status.signal() == Some(SIGINT as i32)
-            && (typed || self.asked_to_end == Some((SIGINT, true)));
+            && (typed || self.end_request == Some((SIGINT, true)));
         Outcome {
             interrupted,
             cancelled: self.cancelled,

@@ -1,4 +1,6 @@
 //! Joins the user's terminal to the command's own PTY: keys in, output out.
+//!
+//! This runs in the supervisor, with the privileges of the user.
 
 use std::fs::File;
 use std::io;
@@ -18,7 +20,7 @@ use nix::unistd::{getpid, read, tcgetpgrp, write};
 use super::Stream;
 use super::message::Channel;
 use super::relay::{Relay, Sink, Stop, wait};
-use super::termios::{Modes, Setup, in_foreground};
+use super::termios::{Setup, TermiosSync, in_foreground};
 use crate::sys;
 
 const COOKED: LocalFlags = LocalFlags::ICANON.union(LocalFlags::ECHO);
@@ -33,13 +35,13 @@ pub(super) struct Terminal {
     users: Arc<File>,
     /// Which standard streams are this terminal.
     streams: [bool; 3],
-    modes: Option<Arc<Mutex<Modes>>>,
+    termios: Option<Arc<Mutex<TermiosSync>>>,
     pty: Option<(Arc<OwnedFd>, OwnedFd)>,
     /// The last input, and how much of it the PTY has taken.
     typed: (Vec<u8>, usize),
     last_typed: Instant,
     /// Input is waiting that cannot be taken yet.
-    held: bool,
+    input_delayed: bool,
 }
 
 impl Terminal {
@@ -76,11 +78,11 @@ impl Terminal {
             setup,
             users,
             streams,
-            modes: None,
+            termios: None,
             pty: None,
             typed,
             last_typed,
-            held: false,
+            input_delayed: false,
         })
     }
 
@@ -94,7 +96,7 @@ impl Terminal {
             }
         }
         self.pty = Some((Arc::clone(&master), sys::open_slave(&master, libc::O_NONBLOCK)?));
-        let modes = Modes {
+        let termios = TermiosSync {
             users,
             master: Arc::clone(&master),
             channel,
@@ -102,9 +104,9 @@ impl Terminal {
             change: None,
             paused: false,
         };
-        let modes = Arc::clone(self.modes.insert(Arc::new(Mutex::new(modes))));
+        let termios = Arc::clone(self.termios.insert(Arc::new(Mutex::new(termios))));
         self.resume();
-        self.relay.start(move |sink| show(&master, &modes, sink))
+        self.relay.start(move |sink| show(&master, &termios, sink))
     }
 
     /// What to wait on, and for how long at most.
@@ -113,7 +115,7 @@ impl Terminal {
         match self.pty {
             None => (None, None),
             // Nothing announces that a job was brought forward, or that a line is wanted.
-            _ if self.held || self.is_backed_up() || !in_foreground(&self.users) => {
+            _ if self.input_delayed || self.is_backed_up() || !in_foreground(&self.users) => {
                 (None, Some(tick))
             }
             _ => (Some(self.users.as_fd()), None),
@@ -123,7 +125,9 @@ impl Terminal {
     /// Passes on what the user has typed. Never blocks. False if the terminal has hung up on a
     /// command that was using it.
     pub fn advance(&mut self) -> bool {
-        let (Some((master, slave)), Some(modes)) = (&self.pty, &self.modes) else { return true };
+        let (Some((master, slave)), Some(termios)) = (&self.pty, &self.termios) else {
+            return true;
+        };
         let master = Arc::clone(master);
         let has =
             |fd: BorrowedFd, flags| tcgetattr(fd).is_ok_and(|set| set.local_flags.contains(flags));
@@ -136,9 +140,9 @@ impl Terminal {
             self.pty = None;
             return !in_use;
         }
-        let mut modes = lock(modes);
-        if modes.change.is_none() || !in_foreground(&self.users) {
-            modes.follow();
+        let mut termios = lock(termios);
+        if termios.change.is_none() || !in_foreground(&self.users) {
+            termios.follow();
         }
         // Unless the command wants the terminal, leave it to a pager, an earlier stage or the shell.
         let may_poll = self.streams[0]
@@ -146,9 +150,9 @@ impl Terminal {
             && (!self.typed.0.is_empty() || self.last_typed.elapsed() > TYPE_AHEAD);
         let wanted = reading
             || may_poll
-            || modes.change.is_some()
+            || termios.change.is_some()
             || !has(slave.as_fd(), LocalFlags::ICANON);
-        drop(modes);
+        drop(termios);
         // An end-of-file counts only when it is read alone, so lines go one at a time.
         let busy = has(slave.as_fd(), LocalFlags::EXTPROC | LocalFlags::ICANON)
             && !events(slave, PollFlags::POLLIN).is_empty();
@@ -156,7 +160,7 @@ impl Terminal {
         if takes && !ready.is_empty() {
             self.typed = (Vec::new(), 0);
         }
-        self.held = !(ready.is_empty() || takes && self.take_input());
+        self.input_delayed = !(ready.is_empty() || takes && self.take_input());
         self.typed.1 += write(&master, &self.typed.0[self.typed.1..]).unwrap_or(0);
         true
     }
@@ -193,16 +197,16 @@ impl Terminal {
 
     /// Gives the terminal back as it was.
     pub fn pause(&self) {
-        if let Some(mut modes) = self.modes.as_deref().map(lock) {
-            modes.paused = true;
-            modes.follow();
+        if let Some(mut termios) = self.termios.as_deref().map(lock) {
+            termios.paused = true;
+            termios.follow();
         }
     }
 
     pub fn resume(&self) {
-        if let Some(mut modes) = self.modes.as_deref().map(lock) {
-            modes.paused = false;
-            modes.follow();
+        if let Some(mut termios) = self.termios.as_deref().map(lock) {
+            termios.paused = false;
+            termios.follow();
         }
         self.resize();
     }
@@ -220,14 +224,14 @@ impl Drop for Terminal {
 }
 
 /// The output thread. In packet mode, a first byte other than zero announces a change of state.
-fn show(master: &OwnedFd, modes: &Mutex<Modes>, sink: &Sink) -> Result<(), Stop> {
+fn show(master: &OwnedFd, termios: &Mutex<TermiosSync>, sink: &Sink) -> Result<(), Stop> {
     let mut buffer = [0; 4097];
     loop {
         wait(&mut [PollFd::new(master.as_fd(), PollFlags::POLLIN)])?;
         let data = match read(master, &mut buffer).map(|length| &buffer[..length]) {
             Ok([0, data @ ..]) => data,
             Ok([_, ..]) => {
-                lock(modes).follow();
+                lock(termios).follow();
                 continue;
             }
             Err(Errno::EAGAIN) => continue,
@@ -235,7 +239,7 @@ fn show(master: &OwnedFd, modes: &Mutex<Modes>, sink: &Sink) -> Result<(), Stop>
         };
         let adds_returns =
             |fd| tcgetattr(fd).is_ok_and(|set| set.output_flags.contains(ADDS_RETURNS));
-        let users = Arc::clone(&lock(modes).users);
+        let users = Arc::clone(&lock(termios).users);
         // When both terminals turn "\n" into "\r\n", the PTY's is undone.
         let doubled = adds_returns(users.as_fd()) && adds_returns(master.as_fd());
         let kept = (0..data.len()).filter(|&at| !(doubled && data[at..].starts_with(b"\r\n")));
@@ -252,6 +256,6 @@ fn events(fd: impl AsFd, wanted: PollFlags) -> PollFlags {
     poll(&mut ready, PollTimeout::ZERO).ok().and(ready[0].revents()).unwrap_or(PollFlags::empty())
 }
 
-fn lock(modes: &Mutex<Modes>) -> MutexGuard<'_, Modes> {
-    modes.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+fn lock(termios: &Mutex<TermiosSync>) -> MutexGuard<'_, TermiosSync> {
+    termios.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }

@@ -4,6 +4,8 @@
 //! the line editing. In a pipeline, a script or a parallel build the terminal is shared, so the PTY
 //! is put in `EXTPROC` mode: the user's terminal keeps editing lines and sending signals, and its
 //! modes change only as the command changes the PTY's.
+//!
+//! This runs in the supervisor, with the privileges of the user.
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -23,7 +25,7 @@ pub(super) struct Setup {
     pub inner: Termios,
 }
 
-pub(super) struct Modes {
+pub(super) struct TermiosSync {
     pub users: Arc<File>,
     pub master: Arc<OwnedFd>,
     pub channel: Arc<Channel>,
@@ -33,7 +35,7 @@ pub(super) struct Modes {
     pub paused: bool,
 }
 
-impl Modes {
+impl TermiosSync {
     pub fn follow(&mut self) {
         let (Ok(inner), Ok(now)) = (tcgetattr(&self.master), tcgetattr(&self.users)) else {
             return;
@@ -71,21 +73,21 @@ impl Modes {
 
 /// `base`, changed wherever `to` differs from `from`.
 fn carry(base: &Termios, from: &Termios, to: &Termios) -> Termios {
-    let mut modes = base.clone();
-    modes.input_flags = (base.input_flags - (from.input_flags - to.input_flags))
+    let mut termios = base.clone();
+    termios.input_flags = (base.input_flags - (from.input_flags - to.input_flags))
         | (to.input_flags - from.input_flags);
-    modes.output_flags = (base.output_flags - (from.output_flags - to.output_flags))
+    termios.output_flags = (base.output_flags - (from.output_flags - to.output_flags))
         | (to.output_flags - from.output_flags);
-    modes.control_flags = (base.control_flags - (from.control_flags - to.control_flags))
+    termios.control_flags = (base.control_flags - (from.control_flags - to.control_flags))
         | (to.control_flags - from.control_flags);
-    modes.local_flags = (base.local_flags - (from.local_flags - to.local_flags))
+    termios.local_flags = (base.local_flags - (from.local_flags - to.local_flags))
         | (to.local_flags - from.local_flags);
     for (key, (from, to)) in
-        modes.control_chars.iter_mut().zip(from.control_chars.iter().zip(to.control_chars))
+        termios.control_chars.iter_mut().zip(from.control_chars.iter().zip(to.control_chars))
     {
         *key = if *from == to { *key } else { to };
     }
-    modes
+    termios
 }
 
 fn same(one: &Termios, other: &Termios) -> bool {

@@ -3,21 +3,21 @@
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
-use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use libc::{c_int, ioctl};
-use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::socket::{
     AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, socket,
 };
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
+use rustix::termios::{tcgetwinsize, tcsetwinsize};
 
-use super::{adopt, check};
-
-const F_SETSIG: c_int = 10;
+use super::{F_SETSIG, adopt, check};
+use crate::error::Context;
 
 /// Closes all but `keep`. Only for init, which never uses or drops what its parent owned.
 pub fn close_all_except(mut keep: Vec<RawFd>) -> nix::Result<()> {
@@ -55,7 +55,9 @@ pub fn inherited(fd: RawFd) -> nix::Result<OwnedFd> {
 
 /// As `inherited`, for one that nothing else is to get.
 pub fn take_inherited(fd: RawFd) -> nix::Result<OwnedFd> {
-    inherited(fd).and_then(|copy| nix::unistd::close(fd).and(Ok(copy)))
+    let copy = inherited(fd)?;
+    nix::unistd::close(fd)?;
+    Ok(copy)
 }
 
 /// Makes the inherited descriptor `fd` a copy of `file`.
@@ -67,8 +69,7 @@ pub fn replace_inherited(fd: RawFd, file: impl AsFd) -> nix::Result<()> {
 
 /// A copy whose number is `least` or more.
 pub fn duplicate_from(file: impl AsFd, least: RawFd) -> nix::Result<OwnedFd> {
-    // SAFETY: takes no pointer, and returns a new descriptor.
-    unsafe { adopt(libc::fcntl(file.as_fd().as_raw_fd(), libc::F_DUPFD_CLOEXEC, least)) }
+    rustix::io::fcntl_dupfd_cloexec(file, least).errno()
 }
 
 /// Kills this process when the far end of `socket` hangs up, whatever it is doing then.
@@ -92,7 +93,8 @@ pub fn die_with_peer(socket: impl AsFd) -> nix::Result<()> {
     // SAFETY: the handler touches only an atomic, and no other call takes a pointer. By default, as
     // after an exec, the signal is ignored.
     unsafe {
-        sigaction(Signal::SIGURG, &action).and(SigSet::from(Signal::SIGURG).thread_unblock())?;
+        sigaction(Signal::SIGURG, &action)?;
+        SigSet::from(Signal::SIGURG).thread_unblock()?;
         check(libc::fcntl(fd, libc::F_SETOWN, libc::getpid()))?;
         check(libc::fcntl(fd, F_SETSIG, libc::SIGURG))?;
         check(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC)).map(drop)
@@ -107,9 +109,7 @@ pub fn outlive_peer(socket: impl AsFd) -> std::io::Result<OwnedFd> {
 
 /// Whether the far end of `socket` is closed, or shut down for writing.
 pub fn has_hung_up(socket: impl AsFd) -> bool {
-    let fd = socket.as_fd().as_raw_fd();
-    // SAFETY: `poll` gets one `pollfd`.
-    unsafe { libc::poll(&mut libc::pollfd { fd, events: libc::POLLRDHUP, revents: 0 }, 1, 0) == 1 }
+    poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
 }
 
 /// Receives bytes, and the descriptors that come with them.
@@ -124,13 +124,6 @@ pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<
     // SAFETY: the kernel has just made these descriptors for us.
     let passed = passed.into_iter().map(|fd| unsafe { adopt(fd) }).collect::<Result<_, _>>()?;
     Ok((message.bytes, passed))
-}
-
-pub fn unread_bytes(pipe: impl AsFd) -> nix::Result<usize> {
-    let mut count: c_int = 0;
-    // SAFETY: FIONREAD writes one int.
-    check(unsafe { ioctl(pipe.as_fd().as_raw_fd(), libc::FIONREAD, &mut count) })?;
-    Ok(count as usize)
 }
 
 /// Makes the write end of a pipe non-blocking, and has each read of the pipe send us SIGIO.
@@ -151,46 +144,41 @@ pub fn has_writer(file: impl AsFd) -> nix::Result<bool> {
         check(libc::fcntl(fd, F_SETSIG, libc::SIGURG))?;
         match check(libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK)) {
             Err(Errno::EAGAIN) => Ok(true),
-            taken => {
-                taken.and(check(libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK))).and(Ok(false))
+            Err(error) => Err(error),
+            Ok(_) => {
+                check(libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK))?;
+                Ok(false)
             }
         }
     }
 }
 
 pub fn open_slave(master: impl AsFd, flags: c_int) -> nix::Result<OwnedFd> {
-    let flags = flags | libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
-    // SAFETY: takes no pointer, and returns a new descriptor.
-    unsafe { adopt(ioctl(master.as_fd().as_raw_fd(), libc::TIOCGPTPEER, flags)) }
+    let always = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    ioctl_tiocgptpeer(master, always | OpenptFlags::from_bits_retain(flags as u32)).errno()
 }
 
 /// The device behind a terminal, also when it was opened as `/dev/tty`.
 pub fn terminal_device(terminal: impl AsFd) -> nix::Result<u32> {
     let mut device = 0u32;
     // SAFETY: TIOCGDEV writes one int.
-    check(unsafe { ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGDEV, &mut device) })
-        .and(Ok(device))
+    check(unsafe { ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGDEV, &mut device) })?;
+    Ok(device)
 }
 
 /// Unlocks a new PTY, puts its master in packet mode, and makes its slave the controlling terminal
 /// of this session.
 pub fn take_slave(master: &OwnedFd) -> nix::Result<OwnedFd> {
-    // SAFETY: the first two requests read one int, and the last takes no pointer.
-    unsafe {
-        check(ioctl(master.as_raw_fd(), libc::TIOCSPTLCK, &0))?;
-        check(ioctl(master.as_raw_fd(), libc::TIOCPKT, &1))?;
-        let slave = open_slave(master, 0)?;
-        check(ioctl(slave.as_raw_fd(), libc::TIOCSCTTY, 0)).and(Ok(slave))
-    }
+    unlockpt(master).errno()?;
+    // SAFETY: TIOCPKT reads one int.
+    check(unsafe { ioctl(master.as_raw_fd(), libc::TIOCPKT, &1) })?;
+    let slave = open_slave(master, 0)?;
+    rustix::process::ioctl_tiocsctty(&slave).errno()?;
+    Ok(slave)
 }
 
 pub fn copy_window_size(from: impl AsFd, to: impl AsFd) -> nix::Result<()> {
-    let mut size = [0u16; 4];
-    // SAFETY: `size` has the layout of `struct winsize`.
-    unsafe {
-        check(ioctl(from.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size))?;
-        check(ioctl(to.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size)).map(drop)
-    }
+    tcsetwinsize(to, tcgetwinsize(from).errno()?).errno()
 }
 
 /// Sends a keyboard signal to the foreground job of a PTY.
@@ -202,32 +190,32 @@ pub fn signal_foreground(master: impl AsFd, signal: Signal) -> nix::Result<()> {
 /// Brings `lo` up or down.
 pub fn set_loopback(up: bool) -> nix::Result<()> {
     let socket = any_socket()?;
-    let flags = if up { libc::IFF_UP as i16 } else { 0 };
-    let mut request = [0u8; size_of::<libc::ifreq>()];
-    request[..2].copy_from_slice(b"lo");
+    // SAFETY: `struct ifreq` is plain data, for which zeros are valid.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
     if !up {
-        // Its route would outlast it, and a connection would wait for minutes.
+        // The address is removed first. Its route would remain, and a connection would wait for minutes.
         let inet = nix::sys::socket::socket(
             AddressFamily::Inet,
             SockType::Datagram,
             SockFlag::SOCK_CLOEXEC,
             None,
         )?;
-        request[libc::IFNAMSIZ..][..2].copy_from_slice(&(libc::AF_INET as u16).to_ne_bytes());
-        // SAFETY: `request` is a `struct ifreq` with a name and the address 0, which stands for none.
+        request.ifr_ifru.ifru_addr =
+            libc::sockaddr { sa_family: libc::AF_INET as _, sa_data: [0; 14] };
+        // SAFETY: `request` has a name and the address 0, which stands for none.
         check(unsafe { ioctl(inet.as_raw_fd(), libc::SIOCSIFADDR as _, &mut request) })?;
     }
-    request[libc::IFNAMSIZ..][..2].copy_from_slice(&flags.to_ne_bytes());
-    // SAFETY: `request` is a `struct ifreq` with a name and flags.
+    request.ifr_ifru.ifru_flags = if up { libc::IFF_UP as i16 } else { 0 };
+    // SAFETY: `request` has a name and flags.
     check(unsafe { ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &mut request) }).map(drop)
 }
 
-/// That of this thread.
+/// Opens the network namespace of the calling thread, without the help of /proc.
 pub fn network_namespace() -> nix::Result<OwnedFd> {
-    const SIOCGSKNS: u32 = 0x894c;
     let socket = any_socket()?;
     // SAFETY: takes no argument, and returns a new descriptor.
-    unsafe { adopt(ioctl(socket.as_raw_fd(), SIOCGSKNS as _)) }
+    unsafe { adopt(ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _)) }
 }
 
 fn any_socket() -> nix::Result<OwnedFd> {
@@ -235,8 +223,7 @@ fn any_socket() -> nix::Result<OwnedFd> {
 }
 
 pub fn has_access_list(path: &Path) -> bool {
-    let name = c"system.posix_acl_access".as_ptr();
-    // SAFETY: both are C strings, and with a size of zero the kernel writes nothing.
-    path.with_nix_path(|path| unsafe { libc::lgetxattr(path.as_ptr(), name, null_mut(), 0) } > 0)
-        .unwrap_or(true)
+    // With an empty buffer, the call returns the size of the attribute.
+    rustix::fs::lgetxattr(path, c"system.posix_acl_access", &mut [0u8; 0])
+        .is_ok_and(|size| size > 0)
 }

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 
-use super::check;
+use super::{F_SETSIG, check};
 
 pub const DN_MODIFY: c_int = 0x02;
 pub const DN_CREATE: c_int = 0x04;
@@ -18,7 +18,6 @@ pub const DN_DELETE: c_int = 0x08;
 pub const DN_RENAME: c_int = 0x10;
 pub const DN_ATTRIB: c_int = 0x20;
 const DN_MULTISHOT: c_int = 1 << 31;
-const F_SETSIG: c_int = 10;
 
 /// The descriptor of each event so far. Once it is full the notifications are turned off, so that a
 /// command cannot keep us busy with signals.

@@ -1,4 +1,5 @@
-//! The system calls that `nix` and `std` have no safe form of. The only home of `unsafe`.
+//! The system calls that `std`, `nix` and `rustix` have no safe form of, and a few thin wrappers.
+//! All `unsafe` is here, except for the one call of [`spawn`], in `command.rs`.
 #![allow(unsafe_code)]
 
 mod descriptor;
@@ -21,6 +22,8 @@ pub use trace::*;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
+
+const F_SETSIG: libc::c_int = 10;
 
 fn check(result: impl Into<i64>) -> nix::Result<i64> {
     Errno::result(result.into())

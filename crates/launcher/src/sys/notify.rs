@@ -1,4 +1,4 @@
-//! System calls that a filter holds until we answer them.
+//! `seccomp_unotify(2)`: system calls that a filter suspends until a handler answers them.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
@@ -7,12 +7,7 @@ use libc::{ioctl, seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp};
 use super::{adopt, check};
 use crate::plan::Instruction;
 
-const RECEIVE: u32 = 0xc050_2100;
-const SEND: u32 = 0xc018_2101;
-const IS_VALID: u32 = 0x4008_2102;
-const ADD_DESCRIPTOR: u32 = 0x4018_2103;
-
-/// Returns the descriptor on which the calls that it holds arrive.
+/// Installs a filter that returns SECCOMP_RET_USER_NOTIF, and returns its listener.
 pub fn install_asking_filter(filter: &[Instruction]) -> nix::Result<OwnedFd> {
     let load = |flags| {
         super::privilege::load_filter(filter, flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)
@@ -42,34 +37,39 @@ pub enum Response {
 
 impl<'a> Notification<'a> {
     pub fn receive(listener: &'a OwnedFd) -> nix::Result<Self> {
-        // SAFETY: it is plain numbers, which the kernel wants zeroed, and then fills.
-        let asked = unsafe {
-            let mut asked: seccomp_notif = std::mem::zeroed();
-            check(ioctl(listener.as_raw_fd(), RECEIVE as _, &mut asked)).and(Ok(asked))
-        }?;
+        // SAFETY: the structure is plain numbers, which the kernel wants zeroed.
+        let mut received: seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: the request writes one such structure.
+        check(unsafe {
+            ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut received)
+        })?;
         Ok(Self {
             listener,
-            id: asked.id,
-            thread: asked.pid as i32,
-            call: asked.data.nr.into(),
-            args: asked.data.args,
+            id: received.id,
+            thread: received.pid as i32,
+            call: received.data.nr.into(),
+            args: received.data.args,
         })
     }
 
-    /// If so, `thread` has been the caller all along.
+    /// Succeeds if the call is still suspended, which proves that the id in `thread` was not reused.
     pub fn is_open(&self) -> nix::Result<()> {
         // SAFETY: the request reads one u64.
-        check(unsafe { ioctl(self.listener.as_raw_fd(), IS_VALID as _, &self.id) }).map(drop)
+        check(unsafe {
+            ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &self.id)
+        })
+        .map(drop)
     }
 
-    /// As `dup3` would, in the caller.
+    /// Makes the caller's descriptor `number` a copy of `file`, as `dup3` would.
     pub fn replace(&self, number: u32, file: impl AsFd, close_on_exec: bool) -> nix::Result<()> {
         let (flags, srcfd) =
             (libc::SECCOMP_ADDFD_FLAG_SETFD as u32, file.as_fd().as_raw_fd() as u32);
         let newfd_flags = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
         let order = seccomp_notif_addfd { id: self.id, flags, srcfd, newfd: number, newfd_flags };
         // SAFETY: the request reads one such structure.
-        check(unsafe { ioctl(self.listener.as_raw_fd(), ADD_DESCRIPTOR as _, &order) }).map(drop)
+        check(unsafe { ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &order) })
+            .map(drop)
     }
 
     /// The caller may be gone, which is no error.
@@ -80,6 +80,6 @@ impl<'a> Notification<'a> {
         };
         let mut reply = seccomp_notif_resp { id: self.id, val: 0, error, flags };
         // SAFETY: the request reads one such structure.
-        unsafe { ioctl(self.listener.as_raw_fd(), SEND as _, &mut reply) };
+        unsafe { ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply) };
     }
 }

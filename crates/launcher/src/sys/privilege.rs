@@ -2,37 +2,29 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 
+use landlock::AccessFs;
 use libc::syscall;
 use nix::errno::Errno;
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::check;
+use crate::error::Context;
 use crate::plan::Instruction;
 
-/// Without this, uid 0 would regain every capability at exec. Those held now stay.
-pub fn drop_bounding_set() -> nix::Result<()> {
-    for capability in 0u64.. {
-        // SAFETY: takes no pointer.
-        match check(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0u64, 0u64, 0u64) }) {
-            Ok(_) => {}
-            Err(Errno::EINVAL) if capability > 0 => break,
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
+/// Empties the capability sets of the calling thread.
 pub fn drop_capabilities() -> nix::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let (mut header, sets) = ([VERSION_3, 0], [0u32; 6]);
-    // SAFETY: these have the layouts of a version 3 header and of its two data structures.
-    check(unsafe { syscall(libc::SYS_capset, &mut header, &sets) }).map(drop)
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .errno()
 }
 
 /// The Landlock ABI that the kernel claims to have.
 pub fn landlock_version() -> nix::Result<i64> {
-    const ASK_VERSION: u32 = 1;
+    const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
     // SAFETY: with this flag the kernel reads nothing.
-    check(unsafe { syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) })
+    check(unsafe {
+        syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, LANDLOCK_CREATE_RULESET_VERSION)
+    })
 }
 
 pub fn enforce_landlock(ruleset: impl AsFd) -> nix::Result<()> {
@@ -41,13 +33,24 @@ pub fn enforce_landlock(ruleset: impl AsFd) -> nix::Result<()> {
     check(unsafe { syscall(libc::SYS_landlock_restrict_self, fd, 0) }).map(drop)
 }
 
-/// Adds a rule to a finished ruleset.
+/// Lets `directory` be read, in a ruleset that the `landlock` crate has already given up.
 pub fn grant_reading(ruleset: impl AsFd, directory: impl AsFd) -> nix::Result<()> {
-    const READ_FILE_AND_DIRECTORY: u64 = 0b1100;
-    let rule = [READ_FILE_AND_DIRECTORY, directory.as_fd().as_raw_fd() as u64];
-    // SAFETY: on a little-endian machine, `rule` starts with a `landlock_path_beneath_attr`.
-    check(unsafe { syscall(libc::SYS_landlock_add_rule, ruleset.as_fd().as_raw_fd(), 1, &rule, 0) })
-        .map(drop)
+    const LANDLOCK_RULE_PATH_BENEATH: u32 = 1;
+    #[repr(C, packed)]
+    struct LandlockPathBeneathAttr {
+        allowed_access: u64,
+        parent_fd: i32,
+    }
+    let rule = LandlockPathBeneathAttr {
+        allowed_access: (AccessFs::ReadFile | AccessFs::ReadDir).bits(),
+        parent_fd: directory.as_fd().as_raw_fd(),
+    };
+    let fd = ruleset.as_fd().as_raw_fd();
+    // SAFETY: the kernel reads one `struct landlock_path_beneath_attr`.
+    check(unsafe {
+        syscall(libc::SYS_landlock_add_rule, fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0)
+    })?;
+    Ok(())
 }
 
 pub fn install_filter(filter: &[Instruction]) -> nix::Result<()> {

@@ -45,7 +45,13 @@ pub fn fork_into(namespaces: CloneFlags, child: impl FnOnce()) -> nix::Result<Pi
 
 /// Runs `child` in a new process that borrows this one's memory until it executes a program or
 /// returns, as `posix_spawn` does. That saves copying the page tables.
-pub fn spawn(mut child: &mut dyn FnMut()) -> nix::Result<Pid> {
+///
+/// # Safety
+/// - `child` must need less than 64 KiB of stack, because its stack has no guard page.
+/// - `child` must not close or keep a descriptor through memory that the caller uses afterwards,
+///   because the two processes share their memory but not their descriptor tables.
+/// - A signal can end `child` at any instruction, so the caller must not rely on what it was writing.
+pub unsafe fn spawn(mut child: &mut dyn FnMut()) -> nix::Result<Pid> {
     extern "C" fn enter(child: *mut c_void) -> c_int {
         // SAFETY: this is the pointer passed below, whose owner is suspended.
         (unsafe { &mut *child.cast::<&mut dyn FnMut()>() })();
@@ -69,7 +75,11 @@ pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
 
 /// Has `command` start with no signal blocked, and be killed when this thread ends.
 pub fn tie_to_us(command: &mut Command) {
-    let settle = || Ok(SigSet::empty().thread_set_mask().and(set_pdeathsig(Signal::SIGKILL))?);
+    let settle = || {
+        SigSet::empty().thread_set_mask()?;
+        set_pdeathsig(Signal::SIGKILL)?;
+        Ok(())
+    };
     // SAFETY: two system calls, which neither allocate nor lock.
     unsafe { command.pre_exec(settle) };
 }
@@ -103,19 +113,37 @@ pub fn wait(pid: i32, flags: c_int) -> nix::Result<Option<(Pid, ExitStatus)>> {
     Ok((found > 0).then(|| (Pid::from_raw(found as i32), ExitStatus::from_raw(status))))
 }
 
-/// Makes the action of `signal` the default one.
+/// The kernel's `struct sigaction`, which differs from that of the C library.
+#[repr(C)]
+#[derive(Default)]
+struct KernelSigaction {
+    sa_handler: libc::sighandler_t,
+    sa_flags: libc::c_ulong,
+    sa_restorer: usize,
+    sa_mask: u64,
+}
+
+/// Makes the action of `signal` the default one. The C library would refuse the signals that it reserves.
 pub fn reset_signal(signal: c_int) {
-    let default = [0u64; 4];
-    // SAFETY: zeros are the kernel's `struct sigaction` for SIG_DFL. The C library would refuse the
-    // signals that it reserves.
-    unsafe { syscall(libc::SYS_rt_sigaction, signal, &default, null_mut::<u64>(), 8usize) };
+    let default = KernelSigaction { sa_handler: libc::SIG_DFL, ..Default::default() };
+    // SAFETY: the kernel reads one such structure, which installs no handler.
+    unsafe {
+        syscall(
+            libc::SYS_rt_sigaction,
+            signal,
+            &default,
+            null_mut::<c_void>(),
+            size_of_val(&default.sa_mask),
+        )
+    };
 }
 
 pub fn is_ignored(signal: c_int) -> bool {
-    let mut action = [0u64; 4];
-    // SAFETY: `action` has the size of the kernel's `struct sigaction`, whose handler comes first.
-    unsafe { syscall(libc::SYS_rt_sigaction, signal, null::<u64>(), &mut action, 8usize) };
-    action[0] == libc::SIG_IGN as u64
+    let mut action = KernelSigaction::default();
+    let mask_size = size_of_val(&action.sa_mask);
+    // SAFETY: the kernel writes one such structure.
+    unsafe { syscall(libc::SYS_rt_sigaction, signal, null::<c_void>(), &mut action, mask_size) };
+    action.sa_handler == libc::SIG_IGN
 }
 
 /// Defines the C `main`. Rust's own start-up reads `/proc/self/maps` to word a stack overflow,

@@ -8,12 +8,12 @@ use super::check;
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Trace {
-    Continue = 7,
-    Detach = 17,
-    ToNextCall = 24,
-    SetOptions = 0x4200,
-    Seize = 0x4206,
-    Listen = 0x4208,
+    Continue = libc::PTRACE_CONT as _,
+    Detach = libc::PTRACE_DETACH as _,
+    ToNextCall = libc::PTRACE_SYSCALL as _,
+    SetOptions = libc::PTRACE_SETOPTIONS as _,
+    Seize = libc::PTRACE_SEIZE as _,
+    Listen = libc::PTRACE_LISTEN as _,
 }
 
 pub fn trace(request: Trace, pid: Pid, value: i32) -> nix::Result<()> {
@@ -26,16 +26,33 @@ pub enum CallStop {
     Exit { result: i64 },
 }
 
+/// The start of the kernel's `struct ptrace_syscall_info`, which `libc` has only for glibc.
+#[repr(C)]
+#[derive(Default)]
+struct PtraceSyscallInfo {
+    op: u8,
+    arch: u32,
+    instruction_pointer: u64,
+    stack_pointer: u64,
+    /// This is `entry.nr` or `exit.rval`, which share their place in a union.
+    nr_or_rval: u64,
+    args: [u64; 6],
+}
+
 pub fn call_stop(pid: Pid) -> Option<CallStop> {
-    const GET_SYSCALL_INFO: u32 = 0x420e;
-    let mut info = [0u64; 11];
+    const PTRACE_GET_SYSCALL_INFO: u32 = 0x420e;
+    const PTRACE_SYSCALL_INFO_ENTRY: u8 = 1;
+    const PTRACE_SYSCALL_INFO_EXIT: u8 = 2;
+    let mut info = PtraceSyscallInfo::default();
     let size = size_of_val(&info);
-    // SAFETY: the kernel writes at most `size` bytes of a `struct ptrace_syscall_info`.
-    check(unsafe { libc::ptrace(GET_SYSCALL_INFO as _, pid.as_raw(), size, &mut info) }).ok()?;
-    let [head, _, _, first, args @ .., _] = info;
-    match head.to_ne_bytes()[0] {
-        1 => Some(CallStop::Entry { number: first, args }),
-        2 => Some(CallStop::Exit { result: first as i64 }),
+    // SAFETY: the kernel writes at most `size` bytes, and any bytes are valid for `info`.
+    check(unsafe { libc::ptrace(PTRACE_GET_SYSCALL_INFO as _, pid.as_raw(), size, &mut info) })
+        .ok()?;
+    match info.op {
+        PTRACE_SYSCALL_INFO_ENTRY => {
+            Some(CallStop::Entry { number: info.nr_or_rval, args: info.args })
+        }
+        PTRACE_SYSCALL_INFO_EXIT => Some(CallStop::Exit { result: info.nr_or_rval as i64 }),
         _ => None,
     }
 }
