@@ -87,7 +87,8 @@ impl View {
         // What is beneath a mask was not copied, and nor was what the host has made since.
         let is_absent = |node: &Node| {
             let found = self.copy_of(&node.path).map(|copy| copy.symlink_metadata());
-            matches!(found, Some(Err(error)) if error.kind() == ErrorKind::NotFound)
+            let unreachable = [ErrorKind::NotFound, ErrorKind::PermissionDenied];
+            matches!(found, Some(Err(error)) if unreachable.contains(&error.kind()))
         };
         held.retain(|node| !is_absent(node));
         nodes.retain(|node| !matches!(node.kind, Kind::Mask(_)) || !is_absent(node));
