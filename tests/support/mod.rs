@@ -245,7 +245,10 @@ impl Run for Command {
 
     fn feed(&mut self, input: &str) -> Ran {
         let mut child = self.stdin(Stdio::piped()).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        // A command that is refused can exit before it has read anything.
+        if let Err(error) = child.stdin.take().unwrap().write_all(input.as_bytes()) {
+            assert_eq!(error.kind(), std::io::ErrorKind::BrokenPipe);
+        }
         finish(child)
     }
 }
