@@ -117,9 +117,10 @@ fn ctrl_z_stops_the_job_and_fg_resumes_it() {
         t.expect("ready");
         t.send("\x1a");
         t.expect("Stopped");
+        // An `sh` stops at once, so bash can say that before `safe-cli` has stopped.
+        t.send("until ps -o stat=,comm= | grep -q '^T.*safe'; do :; done; echo $((6*7))nd\r");
+        t.expect("42nd");
         t.send("fg\r");
-        t.expect("bash line");
-        t.expect("fg");
         t.expect("bash line");
         t.send("word\r");
         t.expect("got word");

@@ -18,6 +18,15 @@ pub const DN_DELETE: c_int = 0x08;
 pub const DN_RENAME: c_int = 0x10;
 pub const DN_ATTRIB: c_int = 0x20;
 const DN_MULTISHOT: c_int = 1 << 31;
+const F_SETOWN_EX: c_int = 15;
+const F_OWNER_TID: c_int = 0;
+
+/// `struct f_owner_ex`.
+#[repr(C)]
+struct FOwnerEx {
+    kind: c_int,
+    pid: libc::pid_t,
+}
 
 /// The descriptor of each event so far. Once it is full the notifications are turned off, so that a
 /// command cannot keep us busy with signals.
@@ -59,6 +68,10 @@ impl DirectoryEvents {
                 check(libc::fcntl(fd.as_raw_fd(), F_SETSIG, signal))?;
                 check(libc::fcntl(fd.as_raw_fd(), libc::F_NOTIFY, mask | DN_MULTISHOT))?;
             }
+            // Handlers that ran on two threads at once could log events out of order.
+            let owner = FOwnerEx { kind: F_OWNER_TID, pid: nix::unistd::gettid().as_raw() };
+            // SAFETY: the command reads one `struct f_owner_ex`.
+            check(unsafe { libc::fcntl(fd.as_raw_fd(), F_SETOWN_EX, &raw const owner) })?;
             events.watches.push((fd, mask));
         }
         Ok(events)
