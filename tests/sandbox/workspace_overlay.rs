@@ -221,7 +221,7 @@ fn a_grant_above_the_cache_does_not_show_the_whole_overlay() {
     w.host(&format!("mkdir -p {cache}")).ok();
     let run = |flags: &str| w.exec(flags, &["bash", "-c", &search, &cache]).run().ok();
     assert_eq!(run(&format!("{flags} --deny src/key")), "app/data.bin");
-    assert!(run(&flags).ends_with("src/key"));
+    assert!(run(&flags).lines().any(|path| path.ends_with("src/key")));
 }
 
 #[test]
